@@ -1,0 +1,1 @@
+"""The scikit-learn estimators: parts composed with a learner."""

@@ -1,0 +1,269 @@
+"""What all table estimators share: encoding, calibration, intervals and saving."""
+
+import logging
+import os
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, check_random_state
+
+from tubeloss.estimators.holdout import (
+    HeldOut,
+    calibration_method,
+    check_held_out,
+    check_row_count,
+    recalibrate_delta,
+    set_aside,
+)
+from tubeloss.estimators.sample import Features, Labelled, Sample, make_sample
+from tubeloss.learners.base import Aim, Learned
+from tubeloss.maths.checks import Floats, check_delta, check_level, check_r
+from tubeloss.maths.loss import Tube
+from tubeloss.parts.archive import stored, write_archive
+from tubeloss.parts.calibration import Calibrator, Limits, resolve_limits
+from tubeloss.parts.fingerprint import Fingerprint, hash_rows
+from tubeloss.parts.grid import Grid
+from tubeloss.parts.inputs import as_frame, as_target, is_table
+from tubeloss.parts.schema import Schema
+from tubeloss.parts.target import Target
+from tubeloss.parts.threads import Workers, start_workers
+
+logger = logging.getLogger(__name__)
+
+
+@stored("fitted")
+@dataclass(frozen=True)
+class Fitted:
+    """Everything that `fit` learns."""
+
+    schema: Schema
+    target: Target
+    fingerprint: Fingerprint
+    model: Any
+    level: float
+    delta: float
+    limits: Limits
+    method: str
+    n_rows: int
+    calibrator: Calibrator | None
+    held_out: HeldOut | None
+
+
+class BaseTubeRegressor(RegressorMixin, BaseEstimator, ABC):  # type: ignore[misc]
+    """A subclass stores its arguments, names its ``_kind`` and implements `_learn`."""
+
+    _kind: ClassVar[str]
+    confidence_level: float
+    r: float | str
+    delta: float | str
+    calibration: str
+    limits: Any
+    n_jobs: int | None
+    random_state: Any
+
+    @abstractmethod
+    def _learn(
+        self, sample: Sample, aim: Aim, rng: np.random.Generator, workers: Workers
+    ) -> Learned:
+        """Fit raw bounds, in the standardised target's units."""
+
+    def _raw_tube(self, model: Any, features: Features, workers: Workers) -> Tube:
+        return model.predict(features.encoded, workers)  # type: ignore[no-any-return]
+
+    def _as_given(self, X: Any, schema: Schema) -> Any:
+        """Return what the learner needs of ``X`` besides its encoding."""
+        return None
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit and calibrate the intervals.
+
+        Parameters
+        ----------
+        X : array, pandas or polars frame of shape (n, features)
+            Frames may hold categories, text labels, dates, durations and missing values.
+        y : array-like of shape (n,)
+        sample_weight : array-like of shape (n,), optional
+            Weights steer the fit. Calibration counts each row once, so the promise is about
+            rows and not about weight. A row of weight 0 is removed.
+        groups : array-like of shape (n,), optional
+            Rows of one group stay in one fold, so that coverage holds for new groups.
+        """
+        aim = self._aim()
+        data = Labelled.check(X, y, sample_weight, groups)
+        method = calibration_method(self.calibration, len(data.y))
+        limits = resolve_limits(self.limits, data.y.min())
+        rng = _generator(self.random_state)
+        logger.info("Encoding the columns")
+        schema = Schema.infer(data.frame, is_table(X))
+        features = Features(schema.encode(data.frame), self._as_given(data.X, schema))
+        sample, fingerprint = make_sample(data, features, schema.categorical, method)
+        with start_workers(self.n_jobs) as workers:
+            train, aside = set_aside(sample, rng)
+            learned, delta = self._learn_delta(sample, train, aim, rng, workers)
+            logger.info("Calibrating")
+            if method == "split":
+                scored, tube = aside, self._raw_tube(learned.model, features.take(aside), workers)
+            else:
+                scored, tube = train[learned.rows], learned.tube
+        y_scored, tube = data.y[scored], sample.target.restore(tube)
+        calibrator = None
+        if method != "none":
+            width = np.mean(learned.tube.upper - learned.tube.lower) * sample.target.spread
+            grid = Grid.find(data.y[train], width)
+            calibrator = Calibrator.fit(y_scored, *tube[:3], limits, grid)
+        held_out = check_held_out(y_scored, tube, sample.groups[scored], calibrator, limits, aim.level)
+        self.fitted_ = Fitted(
+            schema, sample.target, fingerprint, learned.model, aim.level, delta, limits, method, len(data.y), calibrator, held_out
+        )
+        return self
+
+    def predict(self, X: Any) -> Floats:
+        """Return each row's expected value. On very skewed data it can lie outside its interval."""
+        return np.clip(self._tube(self._features(X)).mean, *self.fitted_.limits)
+
+    def predict_interval(self, X: Any, confidence_level: float | None = None) -> Floats:
+        """Return the lower and upper bounds, of shape (n, 2), at any level, without a refit."""
+        level = self._usable_level(confidence_level)
+        return self._interval(self._tube(self._features(X)), level)
+
+    def predict_frame(self, X: Any, confidence_level: float | None = None) -> pd.DataFrame:
+        """Return the columns ``prediction``, ``lower`` and ``upper``, with ``X``'s index."""
+        level = self._usable_level(confidence_level)
+        tube = self._tube(self._features(X))
+        return pd.DataFrame(
+            np.column_stack([np.clip(tube.mean, *self.fitted_.limits), self._interval(tube, level)]),
+            columns=["prediction", "lower", "upper"],
+            index=X.index if isinstance(X, pd.DataFrame) else None,
+        )
+
+    def conformalize(self, X: Any, y: Any) -> Self:
+        """Replace the calibration with a split-conformal one on fresh rows."""
+        features = self._features(X)
+        values, _ = as_target(y, len(features.encoded))
+        if self._recognises(features, values):
+            raise ValueError(
+                "These rows include training rows, on which errors are too small. "
+                "conformalize needs rows that the model has never seen."
+            )
+        fitted = self.fitted_
+        limits = resolve_limits(self.limits, min(fitted.target.lowest, values.min()))
+        grid = fitted.calibrator.grid if fitted.calibrator else Grid()
+        tube = self._tube(features)
+        calibrator = Calibrator.fit(values, *tube[:3], limits, grid if grid.holds(values) else None)
+        self.fitted_ = replace(
+            fitted, limits=limits, method="fresh", calibrator=calibrator, held_out=None
+        )
+        return self
+
+    def was_trained_on(self, X: Any, y: Any) -> bool:
+        """Say whether these rows include a noticeable share of the rows given to `fit`."""
+        features = self._features(X)
+        return self._recognises(features, as_target(y, len(features.encoded))[0])
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to a file without pickle. Open it with `tubeloss.load`."""
+        check_is_fitted(self)
+        params = self.get_params(deep=False)
+        if not isinstance(self.random_state, int | np.integer):
+            params["random_state"] = None
+        # The number of threads belongs to the machine, not to the model.
+        write_archive(path, self._kind, {"params": params | {"n_jobs": None}, "fitted": self.fitted_})
+
+    @classmethod
+    def _from_state(cls, state: dict[str, Any]) -> Self:
+        estimator = cls(**state["params"])
+        estimator.fitted_ = state["fitted"]
+        return estimator
+
+    @property
+    def r_(self) -> float:
+        """The shift that was used."""
+        return float(self.fitted_.model.r)
+
+    @property
+    def delta_(self) -> float:
+        """The width penalty that was used."""
+        return self.fitted_.delta
+
+    @property
+    def held_out_(self) -> HeldOut | None:
+        """Rows, coverage and mean width from `fit`'s own check, if it had enough rows for one."""
+        return self.fitted_.held_out
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(self.fitted_.schema.columns)
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        if not self.fitted_.schema.is_named:
+            raise AttributeError("The model was fitted without column names.")
+        return np.array(self.fitted_.schema.names, dtype=object)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
+        return tags
+
+    def _aim(self) -> Aim:
+        return Aim(
+            check_level(self.confidence_level),
+            None if self.r == "auto" else check_r(self.r),
+            0.0 if self.delta == "auto" else check_delta(self.delta),
+        )
+
+    def _learn_delta(
+        self, sample: Sample, train: np.ndarray, aim: Aim, rng: np.random.Generator, workers: Workers
+    ) -> tuple[Learned, float]:
+        sample, seed = sample.take(train), rng.integers(2**63)
+
+        def learn(delta: float) -> Learned:
+            # The same folds each time, so that only the penalty differs between tries.
+            return self._learn(sample, aim._replace(delta=delta), np.random.default_rng(seed), workers)
+
+        if self.delta == "auto":
+            return recalibrate_delta(learn, sample.rows.y, aim.level)
+        return learn(aim.delta), aim.delta
+
+    def _features(self, X: Any) -> Features:
+        check_is_fitted(self)
+        schema = self.fitted_.schema
+        frame = schema.align(as_frame(X), is_table(X), type(self).__name__)
+        return Features(schema.encode(frame), self._as_given(X, schema))
+
+    def _tube(self, features: Features) -> Tube:
+        with start_workers(self.n_jobs) as workers:
+            return self.fitted_.target.restore(self._raw_tube(self.fitted_.model, features, workers))
+
+    def _usable_level(self, asked: float | None) -> float:
+        check_is_fitted(self)
+        fitted = self.fitted_
+        level = check_level(self.confidence_level if asked is None else asked)
+        if fitted.calibrator:
+            check_row_count(fitted.method, len(fitted.calibrator.scores), fitted.n_rows, level)
+        elif level != fitted.level:
+            raise ValueError(
+                f"With calibration='none' the bounds exist only at the trained level, "
+                f"{fitted.level}. Refit, or call conformalize on fresh rows."
+            )
+        return level
+
+    def _interval(self, tube: Tube, level: float) -> Floats:
+        if self.fitted_.calibrator:
+            return self.fitted_.calibrator.interval(*tube[:3], level)
+        return np.clip(np.column_stack([tube.lower, tube.upper]), *self.fitted_.limits)
+
+    def _recognises(self, features: Features, y: Floats) -> bool:
+        _, hashes = hash_rows(features.encoded, self.fitted_.target.standardise(y))
+        return self.fitted_.fingerprint.recognises(hashes)
+
+
+def _generator(random_state: Any) -> np.random.Generator:
+    if isinstance(random_state, np.random.Generator):
+        return random_state
+    return np.random.default_rng(check_random_state(random_state).randint(2**31 - 1))

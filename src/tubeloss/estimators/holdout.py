@@ -1,0 +1,106 @@
+"""The uses of held-out rows: split calibration, the choice of delta, and a check of coverage."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tubeloss.estimators.sample import Sample
+from tubeloss.learners.base import Learned
+from tubeloss.learners.plans import LARGE_TABLE
+from tubeloss.maths.checks import Floats, Ints, check_choice
+from tubeloss.maths.conformal import rows_needed
+from tubeloss.maths.loss import Tube
+from tubeloss.metrics import coverage, mean_width
+from tubeloss.parts.archive import stored
+from tubeloss.parts.calibration import Calibrator, Limits
+from tubeloss.parts.folds import Folds
+
+_SPLIT_SHARE = 0.2
+_SPLIT_ROWS = 20_000
+_DELTA_TRIES = 3
+
+
+@stored("held_out")
+@dataclass(frozen=True)
+class HeldOut:
+    """How the intervals did on rows that they were not fitted or calibrated on."""
+
+    rows: int
+    coverage: float
+    mean_width: float
+
+
+def calibration_method(calibration: str, n_rows: int) -> str:
+    check_choice("calibration", calibration, ["auto", "cross", "split", "none"])
+    if calibration == "auto":
+        return "split" if n_rows > LARGE_TABLE else "cross"
+    return calibration
+
+
+def set_aside(sample: Sample, rng: np.random.Generator) -> tuple[Ints, Ints]:
+    """Return the rows to learn from, and those kept for split calibration alone."""
+    everything = np.arange(len(sample.rows))
+    needed, found = 3 if sample.method == "split" else 2, sample.groups.max() + 1
+    if found < needed:
+        raise ValueError(f"At least {needed} rows or groups are needed; there are {found}.")
+    if sample.method != "split":
+        return everything, everything[:0]
+    share = min(_SPLIT_SHARE, _SPLIT_ROWS / len(everything))
+    return Folds.at_random(sample.groups, rng).one_holdout(share).splits(1)[0]
+
+
+def check_row_count(method: str, n_scores: int, n_rows: int, level: float) -> None:
+    needed = rows_needed(level)
+    if n_scores >= needed:
+        return
+    total = ""
+    if method == "split":
+        rows = max(math.ceil(needed / _SPLIT_SHARE), math.ceil(needed * n_rows / n_scores))
+        total = f" (about {rows} rows in all, as only a part is set aside)"
+    raise ValueError(
+        f"A {level * 100:g}% interval needs at least {needed} rows to calibrate on{total}, "
+        f"and this model has {n_scores}. Add rows or lower the level."
+    )
+
+
+def recalibrate_delta(
+    learn: Callable[[float], Learned], y: Floats, level: float
+) -> tuple[Learned, float]:
+    """The paper's recalibration: trade held-out coverage above the level for width."""
+
+    def measure(learned: Learned) -> tuple[float, float]:
+        lower, _, upper, _ = learned.tube
+        return coverage(y[learned.rows], lower, upper), mean_width(lower, upper)
+
+    plain = learn(0.0)
+    plain_coverage, plain_width = measure(plain)
+    noise = math.sqrt(level * (1 - level) / len(plain.rows))
+    # A penalty of delta lowers coverage by twice delta.
+    delta = (plain_coverage - level) / 2
+    for _ in range(_DELTA_TRIES):
+        if 2 * delta < noise / 2:
+            break
+        penalised = learn(delta)
+        covered, width = measure(penalised)
+        if covered >= level - noise / 2 and width < plain_width:
+            return penalised, delta
+        delta /= 2
+    return plain, 0.0
+
+
+def check_held_out(
+    y: Floats, tube: Tube, groups: Ints, calibrator: Calibrator | None, limits: Limits, level: float
+) -> HeldOut | None:
+    """Score each half of the rows with a calibration made on the other half."""
+    bounds = np.clip(np.column_stack([tube.lower, tube.upper]), *limits)
+    if calibrator:
+        raw = np.array(tube[:3])
+        side = np.random.default_rng(0).permutation(groups.max() + 1)[groups] % 2 == 0
+        for half in (side, ~side):
+            other = replace(calibrator, scores=np.sort(calibrator.score(y[~half], *raw[:, ~half])))
+            if np.isfinite(other.scores).sum() < (len(other.scores) + 1) * level:
+                return None
+            bounds[half] = other.interval(*raw[:, half], level)
+    return HeldOut(len(y), coverage(y, *bounds.T), mean_width(*bounds.T)) if len(y) else None

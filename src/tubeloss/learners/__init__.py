@@ -1,0 +1,1 @@
+"""Numbers in, raw bounds out. Learners know nothing of data frames or calibration."""

@@ -1,0 +1,44 @@
+"""The default learner: a centre, then bounds fitted to its held-out residuals."""
+
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+
+from tubeloss.learners.base import Learned, Rows
+from tubeloss.learners.bounds import Bounds, BoundsLearner
+from tubeloss.learners.centre import Centre, fit_centre
+from tubeloss.maths.checks import Floats
+from tubeloss.maths.loss import Tube
+from tubeloss.parts.archive import stored
+from tubeloss.parts.folds import Folds
+from tubeloss.parts.threads import Workers
+
+logger = logging.getLogger(__name__)
+
+
+@stored("centred_tube")
+@dataclass(frozen=True)
+class CentredTube:
+    centre: Centre
+    bounds: Bounds
+
+    @property
+    def r(self) -> float:
+        return self.bounds.r
+
+    def predict(self, X: Floats, workers: Workers) -> Tube:
+        return Tube(*workers.map_rows(self._predict_chunk, X, 1024).T)
+
+    def _predict_chunk(self, X: Floats) -> Floats:
+        return np.column_stack(self.bounds.predict(X, self.centre.predict(X)))
+
+
+def fit_centred_tube(
+    rows: Rows, folds: Folds, learner: BoundsLearner, rng: np.random.Generator, workers: Workers
+) -> Learned:
+    logger.info("Fitting the centre")
+    centre, centred = fit_centre(rows, folds, learner.plan, rng, workers)
+    logger.info("Fitting the bounds")
+    bounds, checked, tube = learner.fit(rows, centred, folds, rng, workers)
+    return Learned(CentredTube(centre, bounds), checked, tube)

@@ -1,0 +1,75 @@
+"""Encoded features as coordinates without gaps, for learners that measure distances."""
+
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+
+from tubeloss.maths.checks import Floats, Ints, Mask
+from tubeloss.parts.archive import stored
+
+_NUMBER, _MISSING = -1, -2
+_MOST_LEVELS = 12
+_FEWEST_ROWS = 3
+_FLAG_HEIGHT = 1.5
+# Numbers are linear within about this many spreads of the median, and logarithmic beyond.
+_LINEAR_SPREADS = 1.5
+_FARTHEST = 12.0
+
+
+@stored("embedding")
+@dataclass(frozen=True)
+class Embedding:
+    """One entry a coordinate: a squashed number, a flag for a level, or a flag for a gap."""
+
+    source: Ints
+    role: Ints
+    median: Floats
+    knee: Floats
+    mean: Floats
+    spread: Floats
+
+    @classmethod
+    def fit(cls, X: Floats, categorical: Mask) -> "Embedding":
+        entries = [
+            (source, *entry)
+            for source, column in enumerate(X.T.astype(float))
+            for entry in _entries(column, categorical[source])
+        ]
+        source, role, median, knee = map(np.array, zip(*entries or [(0, 0, 0.0, 1.0)], strict=True))
+        raw = cls(source, role, median, knee, np.zeros(len(role)), np.ones(len(role)))
+        values = raw._squash(X)
+        spread = np.where(role == _NUMBER, np.nanstd(values, axis=0), 1 / _FLAG_HEIGHT)
+        return replace(raw, mean=np.nanmean(values, axis=0), spread=spread)
+
+    def transform(self, X: Floats) -> Floats:
+        values = self._squash(X)
+        values -= self.mean
+        values /= self.spread
+        values[np.isnan(values)] = 0.0
+        return np.clip(values, -_FARTHEST, _FARTHEST, out=values)
+
+    def select(self, index: Ints) -> "Embedding":
+        return Embedding(*(getattr(self, field.name)[index] for field in fields(self)))
+
+    def _squash(self, X: Floats) -> Floats:
+        cells = X[:, self.source]
+        values = ((cells - self.median) / self.knee).astype(float, copy=False)
+        values = np.arcsinh(values, out=values)
+        flags = np.flatnonzero(self.role != _NUMBER)
+        role, flagged = self.role[flags], cells[:, flags]
+        values[:, flags] = np.where(role == _MISSING, np.isnan(flagged), flagged == role)
+        return values
+
+
+def _entries(column: Floats, is_category: bool) -> list[tuple[int, float, float]]:
+    present = np.sort(column[~np.isnan(column)])
+    n = len(present)
+    entries = [(_MISSING, 0.0, 1.0)] if min(n, len(column) - n) >= _FEWEST_ROWS else []
+    if n == 0 or present[0] == present[-1]:
+        return entries
+    if is_category:
+        # Codes are in order of frequency; of two levels, one flag says it all.
+        counts = np.bincount(present.astype(int))[: 1 if present[-1] == 1 else _MOST_LEVELS]
+        return entries + [(int(code), 0.0, 1.0) for code in np.flatnonzero(counts >= _FEWEST_ROWS)]
+    spread = (present[n * 9 // 10] - present[n // 10]) / 2.56 or present.std()
+    return [*entries, (_NUMBER, present[n // 2], _LINEAR_SPREADS * spread)]

@@ -1,0 +1,102 @@
+"""The three losses that trees are boosted on: for the centre, the scale and the bounds."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tubeloss.learners.trees import Gradient
+from tubeloss.maths.checks import Floats, Ints
+from tubeloss.maths.loss import loss_about, slopes
+
+_TINY = 1e-12
+# A residual pulls on the scale as if it were at most this many scales long.
+LONGEST_PULL = 6.0
+# The tube's curvature in log half-width, per unit of miss rate, on roughly normal noise.
+_TUBE_CURVATURE = 2.5
+
+
+@dataclass
+class Huber:
+    """Huber loss by reweighted least squares, with the bend at the typical residual.
+
+    ``typical`` weighs the rows when that residual is measured; it is zero for strays.
+    """
+
+    y: Floats
+    weight: Floats
+    typical: Floats
+    outputs: int = 1
+
+    def gradient_on(self, index: Ints) -> Gradient:
+        y, weight, typical = (v[index].astype(np.float32) for v in (self.y, self.weight, self.typical))
+        typical /= max(typical.sum(), _TINY)
+
+        def gradient(output: Floats) -> tuple[Floats, Floats]:
+            residual = output[:, 0].astype(np.float32) - y
+            size = np.abs(residual)
+            bend = np.float32(size @ typical + _TINY)
+            hessian = weight * bend / np.maximum(size, bend)
+            return hessian * residual, hessian
+
+        return gradient
+
+    def loss(self, output: Floats, index: Ints) -> float:
+        return float(np.abs(output[:, 0] - self.y[index]) @ self.typical[index])
+
+
+@dataclass
+class LogScale:
+    """Laplace likelihood of a log scale, given each residual's size in starting scales."""
+
+    size: Floats
+    weight: Floats
+    outputs: int = 1
+
+    def gradient_on(self, index: Ints) -> Gradient:
+        size, weight = self.size[index, None], self.weight[index, None]
+        return lambda output: (weight * scale_gradient(size, output), weight)
+
+    def loss(self, output: Floats, index: Ints) -> float:
+        ratio = self.size[index] * np.exp(-output[:, 0])
+        beyond = LONGEST_PULL * np.log(np.maximum(ratio / LONGEST_PULL, 1))
+        return float((output[:, 0] + np.minimum(ratio, LONGEST_PULL) + beyond) @ self.weight[index])
+
+
+def scale_gradient(size: Floats, log_scale: Floats) -> Floats:
+    return 1 - np.minimum(size * np.exp(-log_scale), LONGEST_PULL)
+
+
+@dataclass
+class TubeHalves:
+    """The Tube loss on the logs of the two half-widths, so the bounds cannot cross.
+
+    The split point stays at zero. That makes the loss convex, and so valid for early stopping
+    at any ``r``. ``y`` and ``halves`` are in units of each row's ``scale``.
+    """
+
+    y: Floats
+    halves: Floats
+    scale: Floats
+    weight: Floats
+    level: float
+    delta: float
+    outputs: int = 2
+
+    def gradient_on(self, index: Ints) -> Gradient:
+        y, weight = self.y[index], self.weight[index, None]
+        curvature = _TUBE_CURVATURE * (1 - self.level)
+        hessian = weight * curvature * (np.column_stack([y < 0, y >= 0]) + self.delta + 1e-6)
+
+        def gradient(output: Floats) -> tuple[Floats, Floats]:
+            below, above = (self.halves * np.exp(output)).T
+            d_lower, d_upper = slopes(y, -below, 0.0, above, self.level, self.delta)
+            return weight * np.column_stack([-d_lower, d_upper]), hessian
+
+        return gradient
+
+    def loss(self, output: Floats, index: Ints) -> float:
+        below, above = (self.halves * np.exp(output)).T
+        # A far miss adds the same to every candidate's loss, and would drown their differences.
+        y = np.clip(self.y[index], -100 * self.halves.sum(), 100 * self.halves.sum())
+        losses = loss_about(y, -below, 0.0, above, self.level, self.delta)
+        return float(losses @ (self.weight[index] * self.scale[index]))

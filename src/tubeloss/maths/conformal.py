@@ -1,0 +1,29 @@
+"""The order statistic behind the split-conformal guarantee."""
+
+import math
+
+from tubeloss.maths.checks import Floats
+
+# In binary, 100 * 0.55 is a little over 55, and must not round up to 56.
+_ROUNDING = 1e-9
+
+
+def conformal_rank(n: int, level: float) -> int:
+    """Return the rank, from 1, of the score that covers a new row with probability ``level``."""
+    return max(1, math.ceil((n + 1) * level - _ROUNDING))
+
+
+def rows_needed(level: float) -> int:
+    """Return the fewest scores among which that rank exists."""
+    return max(1, math.ceil((level - _ROUNDING) / (1 - level)))
+
+
+def conformal_quantile(sorted_scores: Floats, level: float) -> float:
+    n = len(sorted_scores)
+    rank = conformal_rank(n, level)
+    if rank > n:
+        raise ValueError(
+            f"A {level * 100:g}% interval needs at least {rows_needed(level)} rows to "
+            f"calibrate on, and there are {n}. Add rows or lower the level."
+        )
+    return float(sorted_scores[rank - 1])

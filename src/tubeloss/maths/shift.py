@@ -1,0 +1,79 @@
+"""Constant tubes: where the Tube gradient is zero on a sample, and which shift is best.
+
+A constant tube is fixed by the share ``b`` of its misses that fall below it. Its split point
+is the sample's ``b`` quantile, and ``r`` follows from the three points.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tubeloss.maths.checks import Floats, as_vectors, check_level
+
+_R_MARGIN = 0.01
+_SHARES = np.linspace(0.02, 0.98, 97)
+# Closer together near 0 and 1, where r changes fastest.
+_FINE_SHARES = (1 - np.cos(np.linspace(0, np.pi, 2001))) / 2
+
+
+class ConstantTube(NamedTuple):
+    lower: float
+    split: float
+    upper: float
+    r: float
+
+
+def choose_r(residuals: ArrayLike, confidence_level: float = 0.9) -> float:
+    """Return the shift ``r`` that makes a tube around these residuals narrowest.
+
+    On few rows the choice shrinks toward equal tails. Use residuals (``y - prediction``) of
+    rows that will not serve to calibrate.
+
+    Examples
+    --------
+    >>> noise = np.random.default_rng(0).lognormal(size=5000)
+    >>> choose_r(noise) < 0.1
+    True
+    """
+    (sample,) = as_vectors(residuals=residuals)
+    return constant_tube(sample, check_level(confidence_level)).r
+
+
+def constant_tube(
+    sample: Floats,
+    level: float,
+    r: float | None = None,
+    delta: float = 0.0,
+    weight: Floats | None = None,
+) -> ConstantTube:
+    """Return the zero-gradient tube of a sample, for a given ``r`` or for the best one."""
+    order = np.argsort(sample)
+    mass = np.ones(len(sample)) if weight is None else weight[order]
+    ranks = (np.cumsum(mass) - mass / 2) / mass.sum()
+    shares = _SHARES if r is None else _FINE_SHARES
+    below = np.minimum((1 - level) * shares + delta, shares)
+    above = np.minimum((1 - level) * (1 - shares) + delta, 1 - shares)
+    lower, split, upper = np.interp([below, shares, 1 - above], ranks, sample[order])
+    width = upper - lower
+    shift = np.divide(split - lower, width, out=np.full_like(width, 0.5), where=width > 0)
+    if r is None:
+        best = _shortest(width, mass.sum() ** 2 / (mass**2).sum() * (1 - level))
+        r = float(np.clip(shift[best], _R_MARGIN, 1 - _R_MARGIN))
+    else:
+        best = _narrowest_root(shift - r, width)
+    return ConstantTube(float(lower[best]), float(split[best]), float(upper[best]), r)
+
+
+def _shortest(width: Floats, expected_misses: float) -> int:
+    """The narrowest window is narrow partly by luck, so leaving equal tails costs that luck."""
+    lopsidedness = (2 * _SHARES - 1) ** 2
+    luck = 0.4 * width[len(width) // 2] / np.sqrt(expected_misses)
+    return int(np.lexsort((lopsidedness, width + luck * lopsidedness))[0])
+
+
+def _narrowest_root(excess: Floats, width: Floats) -> int:
+    crossings = np.flatnonzero(excess[:-1] * excess[1:] <= 0)
+    if len(crossings) == 0:
+        return int(np.argmin(np.abs(excess)))
+    return int(crossings[np.argmin(width[crossings])])

@@ -1,0 +1,56 @@
+"""Measures of prediction intervals. Read coverage, width and score together."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tubeloss.maths.checks import Floats, as_vectors, check_level
+
+__all__ = ["coverage", "coverage_by_width", "interval_score", "mean_width", "smse"]
+
+
+def coverage(y: ArrayLike, lower: ArrayLike, upper: ArrayLike) -> float:
+    """Return the share of rows with ``lower <= y <= upper`` (PICP).
+
+    >>> coverage([1, 2, 3, 9], lower=1, upper=5)
+    0.75
+    """
+    y, lower, upper = as_vectors(y=y, lower=lower, upper=upper)
+    return float(np.mean((lower <= y) & (y <= upper)))
+
+
+def mean_width(lower: ArrayLike, upper: ArrayLike) -> float:
+    """Return the mean of ``upper - lower`` (MPIW)."""
+    lower, upper = as_vectors(lower=lower, upper=upper)
+    return float(np.mean(upper - lower))
+
+
+def interval_score(
+    y: ArrayLike, lower: ArrayLike, upper: ArrayLike, confidence_level: float = 0.9
+) -> float:
+    """Return the mean Winkler score: the width, plus a charge on the distance of each miss.
+
+    Lower is better. The charge is ``2 / (1 - confidence_level)`` a unit. The score is lowest
+    at equal tails, so a shifted tube is narrower and scores slightly worse.
+    """
+    y, lower, upper = as_vectors(y=y, lower=lower, upper=upper)
+    distance = np.maximum(lower - y, 0) + np.maximum(y - upper, 0)
+    return float(np.mean(upper - lower + 2 / (1 - check_level(confidence_level)) * distance))
+
+
+def smse(lower: ArrayLike, upper: ArrayLike, true_lower: ArrayLike, true_upper: ArrayLike) -> float:
+    """Return the mean squared error of the lower bound plus that of the upper bound."""
+    lower, upper, true_lower, true_upper = as_vectors(
+        lower=lower, upper=upper, true_lower=true_lower, true_upper=true_upper
+    )
+    return float(np.mean((lower - true_lower) ** 2 + (upper - true_upper) ** 2))
+
+
+def coverage_by_width(y: ArrayLike, lower: ArrayLike, upper: ArrayLike, bins: int = 5) -> Floats:
+    """Return the coverage in equal parts of the rows, from the narrowest intervals up."""
+    y, lower, upper = as_vectors(y=y, lower=lower, upper=upper)
+    if not 1 <= bins <= len(y):
+        raise ValueError(f"bins must be from 1 to the number of rows, {len(y)}; got {bins}.")
+    # Shuffled first, so that equal widths do not fall into parts by the table's order.
+    shuffled = np.random.default_rng(0).permutation(len(y))
+    order = shuffled[np.argsort((upper - lower)[shuffled], kind="stable")]
+    return np.array([coverage(y[i], lower[i], upper[i]) for i in np.array_split(order, bins)])

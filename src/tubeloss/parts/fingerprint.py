@@ -1,0 +1,62 @@
+"""Recognise the training rows from a bounded sample of their hashes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tubeloss.maths.checks import Floats, Ints
+from tubeloss.parts.archive import stored
+
+_SAMPLE_SIZE = 16_384
+_TOLERATED_SHARE = 0.05
+
+
+def hash_rows(features: Floats, target: Floats) -> tuple[Ints, Ints]:
+    """Return a hash of each row's features, and one of its features and target together."""
+    weights = _mix(np.arange(1, features.shape[1] + 1, dtype=np.uint64)) | np.uint64(1)
+    of_features = np.concatenate(
+        [_mix(_bits(features[i : i + 8192]) @ weights) for i in range(0, len(features), 8192)]
+    )
+    return of_features, _mix(of_features + _bits(target))
+
+
+@stored("fingerprint")
+@dataclass(frozen=True)
+class Fingerprint:
+    """The smallest hashes of a table. Any row that hashes as low can be looked up for sure."""
+
+    smallest: Ints
+    twin_share: float
+    total: int
+
+    @classmethod
+    def of(cls, hashes: Ints) -> "Fingerprint":
+        distinct, counts = np.unique(hashes, return_counts=True)
+        twin_share = counts[counts > 1].sum() / len(hashes)
+        return cls(distinct[:_SAMPLE_SIZE].copy(), float(twin_share), int(hashes.sum()))
+
+    def recognises(self, hashes: Ints) -> bool:
+        """Say whether more of these rows are in the table than fresh rows would be."""
+        if int(hashes.sum()) == self.total:
+            return True
+        if len(self.smallest) == _SAMPLE_SIZE:
+            hashes = hashes[hashes <= self.smallest[-1]]
+        # Fresh rows equal a training row as often as training rows equal each other.
+        chance = self.twin_share + _TOLERATED_SHARE * (1 - self.twin_share)
+        expected = chance * len(hashes)
+        matches = np.isin(hashes, self.smallest).sum()
+        return bool(matches > expected + 4 * np.sqrt(expected * (1 - chance)))
+
+
+def _bits(values: Floats) -> Ints:
+    # Single precision hides the last digit, on which CSV parsers disagree.
+    with np.errstate(over="ignore"):
+        single = np.where(np.isnan(values), np.nan, values + 0.0).astype(np.float32, copy=False)
+    return single.view(np.uint32).astype(np.uint64)
+
+
+def _mix(words: Ints) -> Ints:
+    """SplitMix64's finaliser. Model files hold its results, so it must never change."""
+    words = (words ^ (words >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    words = (words ^ (words >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return words ^ (words >> np.uint64(31))

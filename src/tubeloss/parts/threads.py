@@ -1,0 +1,92 @@
+"""One pool of threads for all the work.
+
+NumPy and SciPy each bring a BLAS whose idle threads spin, and the two slow each other several
+times over. So BLAS is held to one thread, and whole tasks (folds, chunks of rows) share the
+cores. That also keeps results the same for any number of threads.
+"""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cache
+from numbers import Integral
+from typing import Any, TypeVar
+
+import joblib
+import numpy as np
+from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Workers:
+    count: int = 1
+    pool: ThreadPoolExecutor | None = None
+
+    def map(self, task: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """Run the tasks side by side. A task must not call this again."""
+        items = list(items)
+        spread = self.pool.map if self.pool and len(items) > 1 else map
+        return list(spread(task, items))
+
+    def map_rows(
+        self, task: Callable[[NDArray[Any]], NDArray[Any]], rows: NDArray[Any], chunk: int = 2048
+    ) -> NDArray[Any]:
+        """Apply ``task`` to chunks of rows and join the results."""
+        starts = range(0, max(len(rows), 1), chunk)
+        return np.concatenate(self.map(lambda start: task(rows[start : start + chunk]), starts))
+
+
+def thread_count(n_jobs: int | None) -> int:
+    """Resolve ``n_jobs``: None and -1 mean every core that the CPU quota allows."""
+    if n_jobs is None:
+        return _usable_cores()
+    if not isinstance(n_jobs, Integral) or n_jobs == 0:
+        raise ValueError(f"n_jobs must be None or a non-zero integer; got {n_jobs!r}.")
+    return int(n_jobs) if n_jobs > 0 else max(1, _usable_cores() + 1 + int(n_jobs))
+
+
+@contextmanager
+def start_workers(n_jobs: int | None) -> Iterator[Workers]:
+    count = thread_count(n_jobs)
+    with _ONE_BLAS_THREAD, ThreadPoolExecutor(count) as pool:
+        yield Workers(count, pool if count > 1 else None)
+
+
+@cache
+def _usable_cores() -> int:
+    return int(joblib.cpu_count())
+
+
+@cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
+
+
+class _SharedBlasLimit:
+    """The limit is global to the process: the first caller sets it and the last lifts it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._callers = 0
+        self._limit = ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if self._callers == 0:
+                self._limit.enter_context(_blas().limit(limits=1))
+            self._callers += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._callers -= 1
+            if self._callers == 0:
+                self._limit.close()
+
+
+_ONE_BLAS_THREAD = _SharedBlasLimit()
