@@ -21,7 +21,7 @@ from tubeloss.estimators.holdout import (
     set_aside,
 )
 from tubeloss.estimators.sample import Features, Labelled, Sample, make_sample
-from tubeloss.learners.base import Aim, Learned
+from tubeloss.learners.base import Aim, Learned, sample_of
 from tubeloss.maths.checks import Floats, check_delta, check_level, check_r
 from tubeloss.maths.loss import Tube
 from tubeloss.parts.archive import stored, write_archive
@@ -73,7 +73,11 @@ class BaseTubeRegressor(RegressorMixin, BaseEstimator, ABC):  # type: ignore[mis
         """Fit raw bounds, in the standardised target's units."""
 
     def _raw_tube(self, model: Any, features: Features, workers: Workers) -> Tube:
-        return model.predict(features.encoded, workers)  # type: ignore[no-any-return]
+        return model.predict(features.encoded, workers)
+
+    def _most_rows(self, n_rows: int, method: str) -> int:
+        """Return how many of the rows the learner can make use of."""
+        return n_rows
 
     def _as_given(self, X: Any, schema: Schema) -> Any:
         """Return what the learner needs of ``X`` besides its encoding."""
@@ -93,32 +97,40 @@ class BaseTubeRegressor(RegressorMixin, BaseEstimator, ABC):  # type: ignore[mis
         groups : array-like of shape (n,), optional
             Rows of one group stay in one fold, so that coverage holds for new groups.
         """
-        aim = self._aim()
+        aim, rng = self._aim(), _generator(self.random_state)
         data = Labelled.check(X, y, sample_weight, groups)
         method = calibration_method(self.calibration, len(data.y))
         limits = resolve_limits(self.limits, data.y.min())
-        rng = _generator(self.random_state)
         logger.info("Encoding the columns")
         schema = Schema.infer(data.frame, is_table(X))
-        features = Features(schema.encode(data.frame), self._as_given(data.X, schema))
-        sample, fingerprint = make_sample(data, features, schema.categorical, method)
+        used = sample_of(np.arange(len(data.y)), self._most_rows(len(data.y), method), rng)
+        sample, fingerprint = make_sample(
+            data, used, schema, self._as_given(data.X, schema), method
+        )
+        sample, aside = set_aside(sample, rng)
         with start_workers(self.n_jobs) as workers:
-            train, aside = set_aside(sample, rng)
-            learned, delta = self._learn_delta(sample, train, aim, rng, workers)
+            learned, delta = self._learn_with_delta(sample, aim, rng, workers)
             logger.info("Calibrating")
-            if method == "split":
-                scored, tube = aside, self._raw_tube(learned.model, features.take(aside), workers)
+            if aside:
+                scored, tube = aside, self._raw_tube(learned.model, aside.features, workers)
             else:
-                scored, tube = train[learned.rows], learned.tube
-        y_scored, tube = data.y[scored], sample.target.restore(tube)
+                scored, tube = sample.take(learned.rows), learned.tube
+        tube = sample.target.restore(tube)
         calibrator = None
         if method != "none":
-            width = np.mean(learned.tube.upper - learned.tube.lower) * sample.target.spread
-            grid = Grid.find(data.y[train], width)
-            calibrator = Calibrator.fit(y_scored, *tube[:3], limits, grid)
-        held_out = check_held_out(y_scored, tube, sample.groups[scored], calibrator, limits, aim.level)
+            calibrator = Calibrator.fit(scored.y, *tube[:3], limits, _grid(sample, learned))
         self.fitted_ = Fitted(
-            schema, sample.target, fingerprint, learned.model, aim.level, delta, limits, method, len(data.y), calibrator, held_out
+            schema=schema,
+            target=sample.target,
+            fingerprint=fingerprint,
+            model=learned.model,
+            level=aim.level,
+            delta=delta,
+            limits=limits,
+            method=method,
+            n_rows=len(data.y),
+            calibrator=calibrator,
+            held_out=check_held_out(scored, tube, calibrator, limits, aim.level),
         )
         return self
 
@@ -136,7 +148,9 @@ class BaseTubeRegressor(RegressorMixin, BaseEstimator, ABC):  # type: ignore[mis
         level = self._usable_level(confidence_level)
         tube = self._tube(self._features(X))
         return pd.DataFrame(
-            np.column_stack([np.clip(tube.mean, *self.fitted_.limits), self._interval(tube, level)]),
+            np.column_stack(
+                [np.clip(tube.mean, *self.fitted_.limits), self._interval(tube, level)]
+            ),
             columns=["prediction", "lower", "upper"],
             index=X.index if isinstance(X, pd.DataFrame) else None,
         )
@@ -172,7 +186,9 @@ class BaseTubeRegressor(RegressorMixin, BaseEstimator, ABC):  # type: ignore[mis
         if not isinstance(self.random_state, int | np.integer):
             params["random_state"] = None
         # The number of threads belongs to the machine, not to the model.
-        write_archive(path, self._kind, {"params": params | {"n_jobs": None}, "fitted": self.fitted_})
+        write_archive(
+            path, self._kind, {"params": params | {"n_jobs": None}, "fitted": self.fitted_}
+        )
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
@@ -217,14 +233,16 @@ class BaseTubeRegressor(RegressorMixin, BaseEstimator, ABC):  # type: ignore[mis
             0.0 if self.delta == "auto" else check_delta(self.delta),
         )
 
-    def _learn_delta(
-        self, sample: Sample, train: np.ndarray, aim: Aim, rng: np.random.Generator, workers: Workers
+    def _learn_with_delta(
+        self, sample: Sample, aim: Aim, rng: np.random.Generator, workers: Workers
     ) -> tuple[Learned, float]:
-        sample, seed = sample.take(train), rng.integers(2**63)
+        seed = rng.integers(2**63)
 
         def learn(delta: float) -> Learned:
             # The same folds each time, so that only the penalty differs between tries.
-            return self._learn(sample, aim._replace(delta=delta), np.random.default_rng(seed), workers)
+            return self._learn(
+                sample, aim._replace(delta=delta), np.random.default_rng(seed), workers
+            )
 
         if self.delta == "auto":
             return recalibrate_delta(learn, sample.rows.y, aim.level)
@@ -238,7 +256,9 @@ class BaseTubeRegressor(RegressorMixin, BaseEstimator, ABC):  # type: ignore[mis
 
     def _tube(self, features: Features) -> Tube:
         with start_workers(self.n_jobs) as workers:
-            return self.fitted_.target.restore(self._raw_tube(self.fitted_.model, features, workers))
+            return self.fitted_.target.restore(
+                self._raw_tube(self.fitted_.model, features, workers)
+            )
 
     def _usable_level(self, asked: float | None) -> float:
         check_is_fitted(self)
@@ -261,6 +281,12 @@ class BaseTubeRegressor(RegressorMixin, BaseEstimator, ABC):  # type: ignore[mis
     def _recognises(self, features: Features, y: Floats) -> bool:
         _, hashes = hash_rows(features.encoded, self.fitted_.target.standardise(y))
         return self.fitted_.fingerprint.recognises(hashes)
+
+
+def _grid(sample: Sample, learned: Learned) -> Grid:
+    """Look at training rows only: split calibration's rows must not shape the intervals."""
+    width = float(np.mean(learned.tube.upper - learned.tube.lower)) * sample.target.spread
+    return Grid.find(sample.y, width)
 
 
 def _generator(random_state: Any) -> np.random.Generator:

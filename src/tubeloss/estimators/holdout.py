@@ -5,12 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from tubeloss.estimators.sample import Sample
 from tubeloss.learners.base import Learned
 from tubeloss.learners.plans import LARGE_TABLE
-from tubeloss.maths.checks import Floats, Ints, check_choice
-from tubeloss.maths.conformal import rows_needed
+from tubeloss.maths.checks import Floats, check_choice
+from tubeloss.maths.conformal import check_enough_rows, rows_needed
 from tubeloss.maths.loss import Tube
 from tubeloss.metrics import coverage, mean_width
 from tubeloss.parts.archive import stored
@@ -39,30 +40,22 @@ def calibration_method(calibration: str, n_rows: int) -> str:
     return calibration
 
 
-def set_aside(sample: Sample, rng: np.random.Generator) -> tuple[Ints, Ints]:
-    """Return the rows to learn from, and those kept for split calibration alone."""
-    everything = np.arange(len(sample.rows))
+def set_aside(sample: Sample, rng: np.random.Generator) -> tuple[Sample, Sample | None]:
+    """Return the rows to learn from, and those kept for split calibration."""
     needed, found = 3 if sample.method == "split" else 2, sample.groups.max() + 1
     if found < needed:
         raise ValueError(f"At least {needed} rows or groups are needed; there are {found}.")
     if sample.method != "split":
-        return everything, everything[:0]
-    share = min(_SPLIT_SHARE, _SPLIT_ROWS / len(everything))
-    return Folds.at_random(sample.groups, rng).one_holdout(share).splits(1)[0]
+        return sample, None
+    share = min(_SPLIT_SHARE, _SPLIT_ROWS / len(sample.rows))
+    train, aside = Folds.at_random(sample.groups, rng).one_holdout(share).splits(1)[0]
+    return sample.take(train), sample.take(aside)
 
 
 def check_row_count(method: str, n_scores: int, n_rows: int, level: float) -> None:
-    needed = rows_needed(level)
-    if n_scores >= needed:
-        return
-    total = ""
-    if method == "split":
-        rows = max(math.ceil(needed / _SPLIT_SHARE), math.ceil(needed * n_rows / n_scores))
-        total = f" (about {rows} rows in all, as only a part is set aside)"
-    raise ValueError(
-        f"A {level * 100:g}% interval needs at least {needed} rows to calibrate on{total}, "
-        f"and this model has {n_scores}. Add rows or lower the level."
-    )
+    total = math.ceil(rows_needed(level) * max(1 / _SPLIT_SHARE, n_rows / n_scores))
+    remark = f" (about {total} in all, as only a part is set aside)" if method == "split" else ""
+    check_enough_rows(n_scores, level, remark)
 
 
 def recalibrate_delta(
@@ -91,16 +84,18 @@ def recalibrate_delta(
 
 
 def check_held_out(
-    y: Floats, tube: Tube, groups: Ints, calibrator: Calibrator | None, limits: Limits, level: float
+    scored: Sample, tube: Tube, calibrator: Calibrator | None, limits: Limits, level: float
 ) -> HeldOut | None:
     """Score each half of the rows with a calibration made on the other half."""
+    y, groups = scored.y, pd.factorize(scored.groups)[0]
     bounds = np.clip(np.column_stack([tube.lower, tube.upper]), *limits)
     if calibrator:
-        raw = np.array(tube[:3])
+        lower, split, upper, _ = tube
+        scores = calibrator.score(y, lower, split, upper)
         side = np.random.default_rng(0).permutation(groups.max() + 1)[groups] % 2 == 0
         for half in (side, ~side):
-            other = replace(calibrator, scores=np.sort(calibrator.score(y[~half], *raw[:, ~half])))
+            other = replace(calibrator, scores=np.sort(scores[~half]))
             if np.isfinite(other.scores).sum() < (len(other.scores) + 1) * level:
                 return None
-            bounds[half] = other.interval(*raw[:, half], level)
+            bounds[half] = other.interval(lower[half], split[half], upper[half], level)
     return HeldOut(len(y), coverage(y, *bounds.T), mean_width(*bounds.T)) if len(y) else None

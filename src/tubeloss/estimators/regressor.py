@@ -12,7 +12,7 @@ from tubeloss.estimators.wrapped import WrappedTube, fit_wrapped_tube
 from tubeloss.learners.base import Aim, Learned
 from tubeloss.learners.bounds import BoundsLearner
 from tubeloss.learners.centred import fit_centred_tube
-from tubeloss.learners.plans import PRESETS, Plan, make_plan
+from tubeloss.learners.plans import PRESETS, Plan, make_plan, rows_worth_fitting
 from tubeloss.maths.checks import check_choice
 from tubeloss.maths.loss import Tube
 from tubeloss.parts.folds import Folds
@@ -101,6 +101,11 @@ class TubeRegressor(BaseTubeRegressor):
         if self.estimator is None:
             return fit_centred_tube(sample.rows, folds, learner, rng, workers)
         return fit_wrapped_tube(self.estimator, sample, folds, learner, rng, workers)
+
+    def _most_rows(self, n_rows: int, method: str) -> int:
+        return (
+            rows_worth_fitting(n_rows) if self.estimator is None and method == "split" else n_rows
+        )
 
     def _bounds_learner(self, aim: Aim, plan: Plan) -> BoundsLearner:
         return BoundsLearner(aim, plan)

@@ -13,6 +13,7 @@ from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.parts.fingerprint import Fingerprint, hash_rows
 from tubeloss.parts.folds import find_copies, join_groups
 from tubeloss.parts.inputs import as_frame, as_groups, as_target, as_weights
+from tubeloss.parts.schema import Schema
 from tubeloss.parts.target import Target, find_strays
 
 
@@ -35,8 +36,13 @@ class Labelled:
         codes = None if groups is None else as_groups(groups, len(frame))
         if weight.min() == 0:
             kept = np.flatnonzero(weight)
-            X, frame, values, weight = take_rows(X, kept), frame.iloc[kept], values[kept], weight[kept]
-            codes = None if codes is None else pd.factorize(codes[kept])[0]
+            X, frame, values, weight = (
+                take_rows(X, kept),
+                frame.iloc[kept],
+                values[kept],
+                weight[kept],
+            )
+            codes = None if codes is None else codes[kept]
         if len(values) < 2:
             raise ValueError("Cannot fit on 1 sample: a row must be held out from the others.")
         return cls(X, frame, values, name, weight, codes)
@@ -64,6 +70,10 @@ class Sample:
     target: Target
     method: str
 
+    @property
+    def features(self) -> Features:
+        return Features(self.rows.X, self.given)
+
     def take(self, index: Ints) -> "Sample":
         if len(index) == len(self.rows):
             return self
@@ -72,20 +82,32 @@ class Sample:
 
 
 def make_sample(
-    data: Labelled, features: Features, categorical: Mask, method: str
+    data: Labelled, used: Ints, schema: Schema, given: Any, method: str
 ) -> tuple[Sample, Fingerprint]:
-    target = Target.describe(data.name, data.y)
-    y = target.standardise(data.y)
-    feature_hashes, row_hashes = hash_rows(features.encoded, y)
+    """Encode the rows at the sorted positions ``used``."""
+    y, weight = data.y[used], data.weight[used]
+    target = Target.describe(data.name, y)
+    standard = target.standardise(y)
+    encoded = schema.encode(data.frame, used)
+    named = None if data.groups is None else pd.factorize(data.groups[used])[0]
+    groups, is_copy, fingerprint = _identify(encoded, standard, named)
+    weight = np.maximum(weight / weight.mean(), 1e-12)
+    rows = Rows(encoded, standard, weight, schema.categorical, find_strays(standard), is_copy)
+    given = given if len(used) == len(data.y) else take_rows(given, used)
+    return Sample(rows, given, y, groups, target, method), fingerprint
+
+
+def _identify(encoded: Floats, y: Floats, named: Ints | None) -> tuple[Ints, Mask, Fingerprint]:
+    """Return the groups to keep whole, which rows copy an earlier one, and the fingerprint."""
+    feature_hashes, row_hashes = hash_rows(encoded, y)
+    fingerprint = Fingerprint.of(row_hashes)
     copies = find_copies(feature_hashes, row_hashes)
-    is_copy = np.diff(np.maximum.accumulate(copies), prepend=-1) == 0
-    groups = copies if data.groups is None else join_groups(data.groups, copies)
-    if data.groups is not None and groups.max() < data.groups.max() // 2:
-        # Rows that many groups share by chance would chain them all into one.
-        groups = data.groups
-    weight = np.maximum(data.weight / data.weight.mean(), 1e-12)
-    rows = Rows(features.encoded, y, weight, categorical, find_strays(y), is_copy)
-    return Sample(rows, features.given, data.y, groups, target, method), Fingerprint.of(row_hashes)
+    is_copy = np.r_[False, copies[1:] <= np.maximum.accumulate(copies)[:-1]]
+    if named is None:
+        return copies, is_copy, fingerprint
+    joined = join_groups(named, copies)
+    # Rows that many groups share by chance would chain them all into one.
+    return (joined if joined.max() >= max(named.max() // 2, 2) else named), is_copy, fingerprint
 
 
 def take_rows(X: Any, index: Ints) -> Any:

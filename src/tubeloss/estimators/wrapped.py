@@ -70,7 +70,7 @@ def fit_wrapped_tube(
     rng: np.random.Generator,
     workers: Workers,
 ) -> Learned:
-    features = Features(sample.rows.X, sample.given)
+    features = sample.features
     is_frozen = isinstance(estimator, FrozenEstimator)
     logger.info("Fitting the centre")
     if is_frozen:
@@ -107,7 +107,7 @@ def _seeded_clone(estimator: Any, seed: int, threads: int) -> Any:
 
 def _fit_member(template: Any, sample: Sample, workers: Workers) -> PointModel:
     rows = sample.rows
-    features, y = Features(rows.X, sample.given), sample.y
+    features, y = sample.features, sample.y
     weights = {} if np.ptp(rows.weight) == 0 else {_weight_argument(template): rows.weight}
 
     def fit(member: PointModel) -> PointModel:

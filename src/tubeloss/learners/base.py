@@ -1,7 +1,7 @@
 """What a learner is given, and what it gives back."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -55,7 +55,7 @@ class TubeModel(Protocol):
     @property
     def r(self) -> float: ...
 
-    def predict(self, X: Floats, workers: Workers) -> Tube: ...
+    def predict(self, features: Any, /, workers: Workers) -> Tube: ...
 
 
 class Learned(NamedTuple):

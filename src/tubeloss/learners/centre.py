@@ -1,38 +1,32 @@
-"""An accurate, robust centre: boosted trees and two kernel smoothers, blended."""
+"""An accurate, robust centre: boosted trees, an additive model and kernel smoothers, blended."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.optimize import nnls
 
-from tubeloss.learners.base import Rows
-from tubeloss.learners.metric import Metric, learn_metric
+from tubeloss.learners.additive import Additive, fit_additive
+from tubeloss.learners.base import Rows, sample_of
+from tubeloss.learners.crossfit import CrossFit, predict_held_out
+from tubeloss.learners.kernels import KernelMember, add_neighbours, fit_kernel_member
 from tubeloss.learners.objectives import Huber
 from tubeloss.learners.plans import Plan
-from tubeloss.learners.smoothers import LandmarkSmoother, NeighbourSmoother, fit_landmarks
 from tubeloss.learners.trees import Forest, boost
 from tubeloss.learners.warp import Warp, choose_warp
 from tubeloss.maths.checks import Floats, Ints
 from tubeloss.parts.archive import stored
-from tubeloss.parts.folds import N_FOLDS, Folds
+from tubeloss.parts.folds import Folds
 from tubeloss.parts.threads import Workers
 
-_LEAST_SHARE = 0.03
-
-
-@stored("kernel_member")
-@dataclass(frozen=True)
-class KernelMember:
-    metric: Metric
-    landmarks: LandmarkSmoother
-    neighbours: NeighbourSmoother | None
-
-    def predict(self, X: Floats) -> Floats:
-        """Return the landmarks' prediction, then the neighbours' four columns if there are any."""
-        placed = self.metric.place(X)
-        local = [self.neighbours.predict(self.metric, placed)] if self.neighbours else []
-        return np.column_stack([self.landmarks.predict(self.metric, placed), *local])
+# Trees, the additive model, landmarks and neighbours; further columns are signs of error.
+_MOST_OPINIONS = 4
+_BLEND_ROWS = 20_000
+_PROBE_ROWS = 2000
+_WORTHWHILE = 0.05
+_LEAST_SHARE = 0.02
 
 
 @stored("centre")
@@ -41,99 +35,113 @@ class Centre:
     warp: Warp
     start: float
     forest: Forest
+    additive: Additive
     kernels: list[KernelMember]
     shares: Floats
-    offset: float
     typical_error: float
 
     def predict(self, X: Floats) -> Floats:
         """Return the centre in the first column, and signs of its error in the others."""
-        kernel = np.mean([member.predict(X) for member in self.kernels], axis=0)
-        return self.combine(np.column_stack([self.forest.predict(X) + self.start, kernel]))
+        unused = np.zeros(len(X))
+        outputs = [
+            self.forest.predict(X) + self.start,
+            self.additive.predict(X) if self.shares[1] else unused,
+        ]
+        if self.kernels:
+            outputs.append(np.mean([member.predict(X) for member in self.kernels], axis=0))
+        elif len(self.shares) > len(outputs):
+            outputs.append(unused)
+        return self.combine(np.column_stack(outputs))
 
     def combine(self, outputs: Floats) -> Floats:
-        k = len(self.shares)
-        opinions, signs = outputs[:, :k], outputs[:, k:]
-        warped = opinions @ self.shares + self.offset
-        disagreement = opinions[:, : k if self.forest.texts else k].std(axis=1) / self.typical_error
+        opinions, signs = np.hsplit(outputs, [len(self.shares)])
+        warped = opinions @ self.shares
+        # Mostly the members that count, but enough of the others to tell when one has it all.
+        variance = (opinions - warped[:, None]) ** 2 @ (self.shares + 0.1 * (self.shares > 0))
+        disagreement = np.log(np.sqrt(variance) / self.typical_error + 0.1)
         size = [warped] if self.warp.direction else []
-        return np.column_stack([self.warp.back(warped), np.log(disagreement + 0.1), *size, signs])
+        return np.column_stack([self.warp.back(warped), disagreement, *size, signs])
 
 
 def fit_centre(
     rows: Rows, folds: Folds, plan: Plan, rng: np.random.Generator, workers: Workers
 ) -> tuple[Centre, Floats]:
-    """Return the centre, and what it predicts for ``folds.held`` without having seen them."""
+    """Return the centre, and its output on ``folds.held``, each row's made without that row."""
     held = folds.held
     train = folds.splits(1)[0][0] if folds.is_holdout else held
     warp = choose_warp(rows, train, rng)
     rows = replace(rows, y=warp.forward(rows.y))
     typical = rows.weight * ~rows.is_stray
-    start = float(np.median(rows.y[train]))
+    usable, start = rows.ordinary(train), float(np.median(rows.y[train]))
 
+    additive, kernels = _fit_ridges(rows, folds, usable, plan, rng, workers)
     objective = Huber(rows.y - start, rows.weight, typical)
     splits = folds.splits(plan.tree_folds)
     forest, by_trees = boost(rows.X, rows.categorical, objective, splits, plan.centre, rng, workers)
-    kernels, by_kernels = _fit_kernels(rows, folds, train, plan, rng, workers)
+    outputs = np.column_stack(
+        [by_trees[held] + start, predict_held_out([additive], rows.X, workers)]
+    )
+    if plan.neighbours:
+        richer = [add_neighbours(fit, rows, usable, plan.neighbours, rng) for fit in kernels]
+        if not folds.is_holdout or _neighbours_help(richer[0].model, rows, held, outputs, rng):
+            kernels = richer
+        del richer
+    if kernels:
+        outputs = np.column_stack([outputs, predict_held_out(kernels, rows.X, workers)])
 
-    outputs = np.column_stack([by_trees[held] + start, by_kernels])
-    opinions = outputs[:, : 3 if plan.neighbours else 2]
-    shares, offset, error = _blend(opinions, rows.y[held], rows.weight[held], ~rows.is_stray[held])
-    centre = Centre(warp, start, forest, kernels, shares, offset, error)
+    shares, error = _blend(outputs[:, :_MOST_OPINIONS], rows.y[held], typical[held])
+    # A member without a share is not kept, unless its neighbours tell the size of the errors.
+    members = [fit.model for fit in kernels if fit.model.neighbours or shares[2]]
+    forest = forest if shares[0] else replace(forest, texts=[])
+    centre = Centre(warp, start, forest, additive.model, members, shares, error)
     return centre, centre.combine(outputs)
 
 
-def _fit_kernels(
-    rows: Rows, folds: Folds, train: Ints, plan: Plan, rng: np.random.Generator, workers: Workers
-) -> tuple[list[KernelMember], Floats]:
-    """Fit a member for each metric fold: a metric flatters the rows that it was learned on."""
-    usable = rows.ordinary(train)
-    small_folds = [held for _, held in folds.splits(plan.kernel_folds)]
-    splits = folds.splits(plan.metric_folds)
-
-    def fit(task: tuple[tuple[Ints, Ints], np.random.Generator]) -> tuple[KernelMember, list[tuple[Ints, KernelMember]]]:
-        (metric_rows, scored), rng = task
-        metric = learn_metric(rows, metric_rows, plan.metric_steps, plan.metric_batch, rng)
+def _fit_ridges(
+    rows: Rows, folds: Folds, usable: Ints, plan: Plan, rng: np.random.Generator, workers: Workers
+) -> tuple[CrossFit[Additive], list[CrossFit[KernelMember]]]:
+    """Fit the members that are cheap to refit, and so can be scored on many small folds."""
+    small_folds = [held for _, held in folds.splits(plan.small_folds)]
+    tasks: list[Callable[[], CrossFit[Any]]] = []
+    for metric_rows, scored in folds.splits(plan.metric_folds) if plan.landmarks else []:
         own = [held for held in small_folds if held[0] in scored]
-        landmarks, without = fit_landmarks(metric, rows, usable, own, plan.landmarks, rng)
-        placed = metric.place(rows.X[usable]) if plan.neighbours else np.empty(0)
-
-        def neighbours(left_out: Ints) -> NeighbourSmoother | None:
-            if not plan.neighbours:
-                return None
-            kept = np.flatnonzero(~np.isin(usable, left_out))
-            kept = kept if len(kept) else np.arange(len(usable))
-            index = usable[kept]
-            return NeighbourSmoother.fit(placed[kept], rows.y[index], rows.weight[index], plan.neighbours)
-
-        checks = [(held, KernelMember(metric, smoother, neighbours(held))) for held, smoother in zip(own, without, strict=True)]
-        return KernelMember(metric, landmarks, neighbours(usable[:0])), checks
-
-    fitted = workers.map(fit, zip(splits, rng.spawn(len(splits)), strict=True))
-    chunks = [
-        (held[i : i + 2048], member)
-        for _, checks in fitted
-        for held, member in checks
-        for i in range(0, len(held), 2048)
-    ]
-    outputs = np.concatenate(workers.map(lambda chunk: chunk[1].predict(rows.X[chunk[0]]), chunks))
-    order = np.argsort(np.concatenate([index for index, _ in chunks]))
-    return [member for member, _ in fitted], outputs[order]
+        tasks.append(
+            partial(fit_kernel_member, rows, metric_rows, usable, own, plan, *rng.spawn(1))
+        )
+    tasks.append(partial(fit_additive, rows, usable, small_folds, plan.ridge_cells, rng))
+    # Other threads cannot reuse memory that this one has freed, which a large table would feel.
+    *kernels, additive = (Workers() if folds.is_holdout else workers).map(lambda fit: fit(), tasks)
+    return additive, kernels
 
 
-def _blend(opinions: Floats, y: Floats, weight: Floats, counted: np.ndarray) -> tuple[Floats, float, float]:
-    """Return non-negative shares and an offset with about the least absolute error, and that error."""
-    step = 1 + len(y) // 20_000
-    opinions, y, weight = opinions[::step], y[::step], weight[::step]
-    k = opinions.shape[1]
+def _neighbours_help(
+    member: KernelMember, rows: Rows, held: Ints, others: Floats, rng: np.random.Generator
+) -> bool:
+    """On a large table neighbours cost more than all the rest, so they must earn their place."""
+    chosen = sample_of(np.arange(len(held)), _PROBE_ROWS, rng)
+    probe = rows.take(held[chosen])
+    opinions = np.column_stack([others[chosen], member.predict(probe.X)])
+    without, added = (
+        _blend(opinions[:, :count], probe.y, probe.weight * ~probe.is_stray)[1]
+        for count in (_MOST_OPINIONS - 1, _MOST_OPINIONS)
+    )
+    return added < (1 - _WORTHWHILE) * without
+
+
+def _blend(opinions: Floats, y: Floats, weight: Floats) -> tuple[Floats, float]:
+    """Return shares, summing to one, with about the least absolute error, and that error."""
+    step = 1 + len(y) // _BLEND_ROWS
+    errors, weight = opinions[::step] - y[::step, None], weight[::step] + 1e-300
+    weight /= weight.sum()
+    n, k = errors.shape
     shares = np.full(k, 1 / k)
-    for _ in range(6):
-        size = np.abs(y - opinions @ shares)
-        error = float(np.average(size, weights=weight * counted[::step] + 1e-300)) + 1e-12
-        root = np.sqrt(weight / np.maximum(size / error, 0.7))
-        errors = (opinions - y[:, None]) * root[:, None] / error
-        # Scaled so that shares sum to one, with a few rows' worth of pull toward equal shares.
-        system = np.vstack([errors / np.sqrt(len(y)), np.eye(k) * np.sqrt(2 / len(y)), np.ones(k)])
-        shares = nnls(system, np.r_[np.zeros(len(system) - 1), 1.0])[0]
+    for _ in range(8):
+        size = np.abs(errors @ shares)
+        error = float(size @ weight) + 1e-12
+        scaled = errors / error * np.sqrt(weight / np.maximum(size / error, 0.7))[:, None]
+        # The middle rows pull toward equal shares, as much as a few rows of data would.
+        system = np.vstack([scaled, np.eye(k) * np.sqrt(2 / n), np.ones(k)])
+        shares = nnls(system, np.r_[np.zeros(n + k), 1.0])[0]
         shares /= shares.sum()
-    return shares, 0.0, error
+    shares[shares < _LEAST_SHARE] = 0
+    return shares / shares.sum(), error

@@ -8,7 +8,6 @@ from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.parts.archive import stored
 
 _NUMBER, _MISSING = -1, -2
-_MOST_LEVELS = 12
 _FEWEST_ROWS = 3
 _FLAG_HEIGHT = 1.5
 # Numbers are linear within about this many spreads of the median, and logarithmic beyond.
@@ -29,17 +28,22 @@ class Embedding:
     spread: Floats
 
     @classmethod
-    def fit(cls, X: Floats, categorical: Mask) -> "Embedding":
+    def fit(cls, X: Floats, categorical: Mask, most_levels: int = 12) -> "Embedding":
         entries = [
             (source, *entry)
             for source, column in enumerate(X.T.astype(float))
-            for entry in _entries(column, categorical[source])
+            for entry in _entries(column, categorical[source], most_levels)
         ]
         source, role, median, knee = map(np.array, zip(*entries or [(0, 0, 0.0, 1.0)], strict=True))
         raw = cls(source, role, median, knee, np.zeros(len(role)), np.ones(len(role)))
         values = raw._squash(X)
         spread = np.where(role == _NUMBER, np.nanstd(values, axis=0), 1 / _FLAG_HEIGHT)
         return replace(raw, mean=np.nanmean(values, axis=0), spread=spread)
+
+    @property
+    def numbers(self) -> Ints:
+        """The coordinates that are not flags."""
+        return np.flatnonzero(self.role == _NUMBER)
 
     def transform(self, X: Floats) -> Floats:
         values = self._squash(X)
@@ -52,16 +56,16 @@ class Embedding:
         return Embedding(*(getattr(self, field.name)[index] for field in fields(self)))
 
     def _squash(self, X: Floats) -> Floats:
-        cells = X[:, self.source]
-        values = ((cells - self.median) / self.knee).astype(float, copy=False)
-        values = np.arcsinh(values, out=values)
-        flags = np.flatnonzero(self.role != _NUMBER)
-        role, flagged = self.role[flags], cells[:, flags]
-        values[:, flags] = np.where(role == _MISSING, np.isnan(flagged), flagged == role)
-        return values
+        cells = X.T[self.source]
+        values = (cells == self.role[:, None]).astype(float)
+        gaps, numbers = self.role == _MISSING, self.numbers
+        values[gaps] = np.isnan(cells[gaps])
+        median, knee = self.median[numbers, None], self.knee[numbers, None]
+        values[numbers] = np.arcsinh((cells[numbers] - median) / knee)
+        return values.T
 
 
-def _entries(column: Floats, is_category: bool) -> list[tuple[int, float, float]]:
+def _entries(column: Floats, is_category: bool, most_levels: int) -> list[tuple[int, float, float]]:
     present = np.sort(column[~np.isnan(column)])
     n = len(present)
     entries = [(_MISSING, 0.0, 1.0)] if min(n, len(column) - n) >= _FEWEST_ROWS else []
@@ -69,7 +73,7 @@ def _entries(column: Floats, is_category: bool) -> list[tuple[int, float, float]
         return entries
     if is_category:
         # Codes are in order of frequency; of two levels, one flag says it all.
-        counts = np.bincount(present.astype(int))[: 1 if present[-1] == 1 else _MOST_LEVELS]
+        counts = np.bincount(present.astype(int))[: 1 if present[-1] == 1 else most_levels]
         return entries + [(int(code), 0.0, 1.0) for code in np.flatnonzero(counts >= _FEWEST_ROWS)]
     spread = (present[n * 9 // 10] - present[n // 10]) / 2.56 or present.std()
     return [*entries, (_NUMBER, present[n // 2], _LINEAR_SPREADS * spread)]

@@ -28,7 +28,9 @@ class Huber:
     outputs: int = 1
 
     def gradient_on(self, index: Ints) -> Gradient:
-        y, weight, typical = (v[index].astype(np.float32) for v in (self.y, self.weight, self.typical))
+        y, weight, typical = (
+            v[index].astype(np.float32) for v in (self.y, self.weight, self.typical)
+        )
         typical /= max(typical.sum(), _TINY)
 
         def gradient(output: Floats) -> tuple[Floats, Floats]:

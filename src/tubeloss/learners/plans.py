@@ -14,37 +14,76 @@ class Plan:
     centre: Boosting
     scale: Boosting
     tube: Boosting
-    # The share of rows in a single holdout; 0 holds out every row in turn.
+    # The share of rows in a single holdout; with 0, every row is held out in turn.
     holdout: float = 0.0
-    tree_folds: int = 5
-    bounds_folds: int = 5
-    # The kernels' folds refine the metric's, so `metric_folds` must divide `kernel_folds`.
+    tree_folds: int = 4
+    bounds_folds: int = 4
+    # The small folds refine the metric's, so `metric_folds` must divide `small_folds`.
     metric_folds: int = 2
-    kernel_folds: int = 20
+    small_folds: int = 20
     metric_steps: int = 100
     metric_batch: int = 160
     landmarks: int = 600
     neighbours: int = 24
+    # Ridge models hold their feature matrix whole, and sample rows to keep it this small.
+    ridge_cells: int = 12_000_000
+
+
+def rows_worth_fitting(n_rows: int) -> int:
+    """A few thousand leaves gain little from more rows than this."""
+    return max(280_000, n_rows // 4)
 
 
 def make_plan(preset: str, n_rows: int, needs_folds: bool) -> Plan:
-    leaf_rows = min(max(n_rows // 100, 3), 10)
-    plan = Plan(
-        centre=Boosting(300, rate=0.1, leaves=31, leaf_rows=leaf_rows, bins=255, ridge=0.5, block=10),
-        scale=Boosting(100, rate=0.1, leaves=12, leaf_rows=30, ridge=10.0),
-        tube=Boosting(60, rate=0.1, leaves=8, leaf_rows=40, ridge=10.0),
-    )
-    if n_rows < 1500:
-        plan = replace(plan, metric_folds=4, metric_steps=60, metric_batch=128, landmarks=400)
-    if preset == "fast":
-        plan = Plan(
-            centre=Boosting(30, rate=0.3, leaves=15, leaf_rows=leaf_rows, ridge=0.5, block=15),
-            scale=Boosting(0, rate=0.3, leaves=6, leaf_rows=30, ridge=10.0),
-            tube=Boosting(0, rate=0.3, leaves=6, leaf_rows=40, ridge=10.0),
-            tree_folds=2, bounds_folds=2, kernel_folds=10, metric_steps=16, metric_batch=64, landmarks=64, neighbours=0,
-        )
-    if n_rows > LARGE_TABLE:
-        plan = replace(plan, centre=Boosting(100, rate=0.2, leaves=31, leaf_rows=50, bins=255, ridge=0.5, block=10), neighbours=0, landmarks=200)
-        if not needs_folds:
-            plan = replace(plan, holdout=0.15, bounds_folds=1)
+    plan = _fast(n_rows) if preset == "fast" else _default(n_rows)
+    if n_rows > LARGE_TABLE and not needs_folds:
+        return replace(plan, holdout=0.25, bounds_folds=1)
     return plan
+
+
+def _default(n_rows: int) -> Plan:
+    plan = Plan(
+        centre=Boosting(250, 0.12, leaves=31, leaf_rows=10, bins=255, ridge=0.5, block=10),
+        scale=Boosting(100, 0.1, leaves=12, leaf_rows=30, ridge=10.0),
+        tube=Boosting(60, 0.1, leaves=8, leaf_rows=40, ridge=10.0),
+    )
+    if n_rows < 4000:
+        small_trees = replace(plan.centre, leaves=12, bins=127, leaf_rows=_leaf_rows(n_rows))
+        plan = replace(plan, centre=small_trees, metric_folds=4)
+    if n_rows < 1500:
+        plan = replace(plan, metric_steps=60, metric_batch=128, landmarks=400)
+    if n_rows > LARGE_TABLE:
+        plan = replace(
+            plan,
+            centre=replace(plan.centre, rounds=100, rate=0.22, leaves=40, leaf_rows=30),
+            scale=replace(plan.scale, rounds=30, rate=0.25),
+            tube=replace(plan.tube, rounds=15, rate=0.25),
+            landmarks=128,
+            ridge_cells=3_500_000,
+            metric_steps=150,
+            metric_batch=224,
+        )
+    return plan
+
+
+def _fast(n_rows: int) -> Plan:
+    few_trees = Boosting(5, 0.4, leaves=8, leaf_rows=30, bins=31, ridge=10.0)
+    plan = Plan(
+        centre=Boosting(30, 0.3, leaves=12, leaf_rows=_leaf_rows(n_rows), ridge=0.5, block=30),
+        scale=replace(few_trees, rounds=0),
+        tube=few_trees,
+        tree_folds=2,
+        bounds_folds=2,
+        small_folds=4,
+        landmarks=0,
+        neighbours=0,
+        ridge_cells=250_000,
+    )
+    if n_rows > LARGE_TABLE:
+        centre = replace(plan.centre, rounds=40, leaves=31, block=20)
+        plan = replace(plan, centre=centre, scale=replace(few_trees, rounds=10))
+    return plan
+
+
+def _leaf_rows(n_rows: int) -> int:
+    return min(max(n_rows // 100, 3), 10)

@@ -8,17 +8,17 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import cho_solve
 from scipy.spatial import KDTree
 
 from tubeloss.learners.base import Rows, sample_of
 from tubeloss.learners.metric import Metric, distances
-from tubeloss.maths.checks import Floats, Ints
+from tubeloss.learners.plans import Plan
+from tubeloss.learners.ridge import huber_ridge
+from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.parts.archive import stored
+from tubeloss.parts.threads import Workers
 
-_MOST_KERNEL_CELLS = 12_000_000
 _CELLS_IN_CACHE = 60_000
-_ROBUST_PASSES = 6
 _NEIGHBOUR_AXES = 16
 _TINY = 1e-12
 
@@ -41,43 +41,26 @@ def fit_landmarks(
     rows: Rows,
     usable: Ints,
     held_folds: list[Ints],
-    size: int,
+    plan: Plan,
     rng: np.random.Generator,
 ) -> tuple[LandmarkSmoother, list[LandmarkSmoother]]:
     """Return the smoother, and for each fold one that was fitted without it."""
-    index = sample_of(usable, _MOST_KERNEL_CELLS // size, rng)
+    index = sample_of(usable, plan.ridge_cells // plan.landmarks, rng)
     train = rows.take(index)
     placed = metric.place(train.X)
-    landmarks = placed[sample_of(np.arange(len(index)), size, rng)]
+    landmarks = placed[sample_of(np.arange(len(index)), plan.landmarks, rng)]
     intercept = float(np.average(train.y, weights=train.weight))
     y = train.y - intercept
     prior = _features(metric, landmarks, landmarks) + 1e-7 * np.eye(len(landmarks))
     # What the landmarks cannot explain of the kernel acts as further noise.
     unexplained = np.mean(1 / np.linalg.inv(prior).diagonal()) * (1 - len(landmarks) / len(index))
     penalty = (metric.noise + unexplained) * prior
-    root_weight = np.sqrt(train.weight)[:, None]
-    features = _features(metric, placed, landmarks)
-    features *= root_weight
-    system = features.T @ features + penalty
-    system.flat[:: len(system) + 1] *= 1 + 1e-12
     is_held = np.column_stack([np.isin(index, fold) for fold in held_folds])
-    factors = [
-        np.linalg.cholesky(system - part.T @ part).T for part in (features[m] for m in is_held.T)
-    ]
-    # All folds take Huber steps at once, each on its own least-squares system.
-    coefficients = np.zeros((len(landmarks), len(held_folds)))
-    pull = np.repeat(y[:, None], len(held_folds), axis=1)
-    for _ in range(_ROBUST_PASSES):
-        slope = features.T @ (root_weight * pull * ~is_held) - penalty @ coefficients
-        for fold, factor in enumerate(factors):
-            coefficients[:, fold] += cho_solve((factor, False), slope[:, fold], check_finite=False)
-        residual = y[:, None] - features @ coefficients / root_weight
-        bend = np.abs(residual[is_held] if is_held.any() else residual).mean() * BEND[0]
-        pull = np.clip(residual, -bend, bend)
+    features = _features(metric, placed, landmarks)
+    coefficients = huber_ridge(features, y, train.weight, penalty, is_held)
     by_fold = [LandmarkSmoother(landmarks, column, intercept) for column in coefficients.T]
     return LandmarkSmoother(landmarks, coefficients.mean(axis=1), intercept), by_fold
 
-BEND=[1.0]
 
 def _features(metric: Metric, placed: Floats, landmarks: Floats) -> Floats:
     features = np.empty((len(placed), len(landmarks)))
@@ -98,9 +81,20 @@ class NeighbourSmoother:
     neighbours: int
 
     @classmethod
-    def fit(cls, placed: Floats, y: Floats, weight: Floats, neighbours: int) -> "NeighbourSmoother":
-        points = placed[:, :_NEIGHBOUR_AXES].astype(np.float32)
-        return cls(points, y.astype(np.float32), weight.astype(np.float32), neighbours)
+    def fit(cls, metric: Metric, rows: Rows, index: Ints, neighbours: int) -> "NeighbourSmoother":
+        def place(chunk: Ints) -> Floats:
+            return metric.place(rows.X[chunk])[:, :_NEIGHBOUR_AXES].astype(np.float32)
+
+        y, weight = rows.y[index].astype(np.float32), rows.weight[index].astype(np.float32)
+        return cls(Workers().map_rows(place, index), y, weight, neighbours)
+
+    def without(self, is_held: Mask) -> "NeighbourSmoother":
+        if is_held.all() or not is_held.any():
+            return self
+        kept = ~is_held
+        return NeighbourSmoother(
+            self.points[kept], self.y[kept], self.weight[kept], self.neighbours
+        )
 
     def predict(self, metric: Metric, placed: Floats) -> Floats:
         """Return four columns: the prediction, and the logs of three signs of its error.

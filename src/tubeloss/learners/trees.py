@@ -33,7 +33,7 @@ _COMMON = {
     "force_col_wise": True,
     "feature_pre_filter": False,
     "min_data_in_bin": 1,
-    "bin_construct_sample_cnt": 30_000,
+    "bin_construct_sample_cnt": 20_000,
     "max_cat_to_onehot": 8,
     "min_data_per_group": 20,
     "max_cat_threshold": 16,
@@ -172,7 +172,7 @@ def _parameters(plan: Boosting, outputs: int, seed: int) -> dict[str, Any]:
         "num_leaves": plan.leaves,
         "min_data_in_leaf": plan.leaf_rows,
         "max_bin": plan.bins,
-        "feature_fraction_bynode": plan.feature_share,
+        "feature_fraction": plan.feature_share,
         "lambda_l2": plan.ridge,
         "seed": seed,
     }

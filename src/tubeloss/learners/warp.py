@@ -38,7 +38,9 @@ class Warp:
     def back(self, warped: Floats) -> Floats:
         if self.direction == 0:
             return warped
-        return self.edge + self.direction * self.cushion * np.expm1(np.minimum(warped, self.farthest))
+        return self.edge + self.direction * self.cushion * np.expm1(
+            np.minimum(warped, self.farthest)
+        )
 
 
 def choose_warp(rows: Rows, train: Ints, rng: np.random.Generator) -> Warp:
@@ -61,7 +63,8 @@ def choose_warp(rows: Rows, train: Ints, rng: np.random.Generator) -> Warp:
     for i, warp in enumerate(candidates):
         # Laplace likelihood in the target's units, with the scale that the warp implies.
         log_scale = np.maximum(fitted[:, i], 0) * abs(warp.direction)
-        size = np.abs(pilot.y - warp.back(fitted[:, i])) * np.exp(-log_scale)
+        error = (pilot.y - warp.back(fitted[:, i])) * np.exp(-log_scale)
+        size = np.abs(error - np.median(error))
         costs[i] += np.log(size.mean() + 1e-12) + log_scale.mean()
     return candidates[int(np.argmin(costs))]
 

@@ -18,12 +18,14 @@ def rows_needed(level: float) -> int:
     return max(1, math.ceil((level - _ROUNDING) / (1 - level)))
 
 
-def conformal_quantile(sorted_scores: Floats, level: float) -> float:
-    n = len(sorted_scores)
-    rank = conformal_rank(n, level)
-    if rank > n:
+def check_enough_rows(n: int, level: float, remark: str = "") -> None:
+    if conformal_rank(n, level) > n:
         raise ValueError(
             f"A {level * 100:g}% interval needs at least {rows_needed(level)} rows to "
-            f"calibrate on, and there are {n}. Add rows or lower the level."
+            f"calibrate on{remark}, and there are {n}. Add rows or lower the level."
         )
-    return float(sorted_scores[rank - 1])
+
+
+def conformal_quantile(sorted_scores: Floats, level: float) -> float:
+    check_enough_rows(len(sorted_scores), level)
+    return float(sorted_scores[conformal_rank(len(sorted_scores), level) - 1])

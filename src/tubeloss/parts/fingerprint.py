@@ -9,15 +9,18 @@ from tubeloss.parts.archive import stored
 
 _SAMPLE_SIZE = 16_384
 _TOLERATED_SHARE = 0.05
+_CHUNK_CELLS = 100_000
 
 
 def hash_rows(features: Floats, target: Floats) -> tuple[Ints, Ints]:
     """Return a hash of each row's features, and one of its features and target together."""
     weights = _mix(np.arange(1, features.shape[1] + 1, dtype=np.uint64)) | np.uint64(1)
-    of_features = np.concatenate(
-        [_mix(_bits(features[i : i + 8192]) @ weights) for i in range(0, len(features), 8192)]
-    )
-    return of_features, _mix(of_features + _bits(target))
+    hashes = np.empty((2, len(features)), np.uint64)
+    step = 1 + _CHUNK_CELLS // features.shape[1]
+    for chunk in (slice(start, start + step) for start in range(0, len(features), step)):
+        hashes[0, chunk] = _mix(_bits(features[chunk]) @ weights)
+        hashes[1, chunk] = _mix(hashes[0, chunk] + _bits(target[chunk]))
+    return hashes[0], hashes[1]
 
 
 @stored("fingerprint")
@@ -31,9 +34,11 @@ class Fingerprint:
 
     @classmethod
     def of(cls, hashes: Ints) -> "Fingerprint":
-        distinct, counts = np.unique(hashes, return_counts=True)
-        twin_share = counts[counts > 1].sum() / len(hashes)
-        return cls(distinct[:_SAMPLE_SIZE].copy(), float(twin_share), int(hashes.sum()))
+        ordered = np.sort(hashes)
+        repeats = np.r_[False, ordered[1:] == ordered[:-1], False]
+        twin_share = np.mean(repeats[1:] | repeats[:-1])
+        smallest = ordered[~repeats[:-1]][:_SAMPLE_SIZE].copy()
+        return cls(smallest, float(twin_share), int(hashes.sum()))
 
     def recognises(self, hashes: Ints) -> bool:
         """Say whether more of these rows are in the table than fresh rows would be."""

@@ -75,9 +75,10 @@ def find_copies(feature_hashes: Ints, row_hashes: Ints) -> Ints:
     when their targets differ: they are separate draws, and new rows will be like them.
     """
     n = len(row_hashes)
-    cells, distinct_cells = pd.factorize(feature_hashes)
-    if len(distinct_cells) == n or len(distinct_cells) < _FEWEST_ORIGINALS:
-        return np.arange(n)
+    distinct = 1 + np.count_nonzero(np.diff(np.sort(feature_hashes)))
+    if distinct == n or distinct < _FEWEST_ORIGINALS:
+        return np.arange(n, dtype=np.int32)
+    cells = pd.factorize(feature_hashes)[0]
     targets_in_cell = np.bincount(cells[~pd.Index(row_hashes).duplicated()])
     is_single = targets_in_cell[cells] == 1
     return np.asarray(pd.factorize(np.where(is_single, cells, n + np.arange(n)))[0])

@@ -43,14 +43,15 @@ def as_target(y: Any, n_rows: int) -> tuple[Floats, str | None]:
     name = y.columns[0] if is_table(y) else getattr(y, "name", None)
     name = None if name in (None, "") else str(name)
     label = "The target y" if name is None else f"The target {name!r}"
-    cells = pd.Series(column_or_1d(np.asarray(y), warn=True))
+    cells = pd.Series(column_or_1d(np.asarray(y), warn=True), copy=False)
     if len(cells) == 0 or n_rows == 0:
         raise ValueError(f"{label} or its table has no rows.")
     if len(cells) != n_rows:
         raise ValueError(f"{label} has {len(cells)} rows, but X has {n_rows}.")
     if cells.dtype.kind in "mM":
         raise ValueError(f"{label} must be numeric, but holds dates or durations.")
-    values = pd.to_numeric(cells, errors="coerce").to_numpy(float, na_value=np.nan)
+    numbers = cells if cells.dtype.kind in "biuf" else pd.to_numeric(cells, errors="coerce")
+    values = numbers.to_numpy(float)
     bad = np.flatnonzero(~np.isfinite(values))
     if len(bad):
         index = y.index if isinstance(y, pd.Series | pd.DataFrame) else cells.index
@@ -64,7 +65,7 @@ def as_target(y: Any, n_rows: int) -> tuple[Floats, str | None]:
 
 def as_weights(sample_weight: Any, n_rows: int) -> Floats:
     if sample_weight is None:
-        return np.ones(n_rows)
+        return np.broadcast_to(1.0, n_rows)
     if np.asarray(sample_weight).shape not in [(), (n_rows,)]:
         raise ValueError(f"sample_weight must hold one number for each of the {n_rows} rows.")
     weight, _ = as_vectors(sample_weight=sample_weight, rows=np.ones(n_rows))

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
-from tubeloss.maths.checks import Floats, Mask, first_few
+from tubeloss.maths.checks import Floats, Ints, Mask, first_few
 from tubeloss.parts.archive import stored
 
 Kind = Literal["number", "category", "date", "duration", "unused"]
@@ -24,7 +24,7 @@ _KINDS: dict[str, Kind] = {
 }
 _DATE_FEATURES = 4
 _SAMPLE_ROWS = 20_000
-_BLOCK_ROWS = 32_768
+_BLOCK_ROWS = 16_384
 _FARTHEST = 1e30
 
 
@@ -53,7 +53,9 @@ class Column:
             counts = pd.Series(np.bincount(codes[codes >= 0]), labels).groupby(level=0).sum()
             if counts.max() == 1:  # An identifier: no value will come again.
                 return cls(name, "unused")
-            return cls(name, kind, levels=list(counts.sort_values(ascending=False, kind="stable").index))
+            return cls(
+                name, kind, levels=list(counts.sort_values(ascending=False, kind="stable").index)
+            )
         zone = str(getattr(getattr(cells.dtype, "tz", None), "key", "UTC"))
         sample = cells.iloc[:: 1 + len(cells) // _SAMPLE_ROWS]
         values = cls(name, kind, zone=zone)._measure(sample)[0]
@@ -152,14 +154,15 @@ class Schema:
             )
         return frame.set_axis(self.names, axis=1)
 
-    def encode(self, frame: pd.DataFrame) -> Floats:
+    def encode(self, frame: pd.DataFrame, rows: Ints | None = None) -> Floats:
         """Return a float32 matrix, with NaN for missing values and codes for categories."""
-        matrix = np.zeros((len(frame), len(self.categorical)), np.float32)
+        rows = np.arange(len(frame)) if rows is None else rows
+        matrix = np.zeros((len(rows), len(self.categorical)), np.float32)
         unseen: dict[str, dict[str, None]] = {}
         # In blocks, because writing one column down a long row-major matrix is slow.
-        block_rows = _BLOCK_ROWS
-        for start in range(0, len(frame), block_rows):
-            block = frame.iloc[start : start + block_rows] if len(frame) > block_rows else frame
+        for start in range(0, len(rows), _BLOCK_ROWS):
+            index = rows[start : start + _BLOCK_ROWS]
+            block = frame if len(index) == len(frame) else frame.iloc[index]
             features: list[Any] = []
             for column in self.used:
                 encoded, new_labels = column.encode(block[column.name])
@@ -167,7 +170,7 @@ class Schema:
                 if new_labels:
                     unseen.setdefault(column.name, {}).update(dict.fromkeys(new_labels))
             if features:
-                matrix[start : start + block_rows] = np.array(features, np.float32).T
+                matrix[start : start + _BLOCK_ROWS] = np.array(features, np.float32).T
         if unseen:
             found = (f"{name!r} ({first_few(labels, 3)})" for name, labels in unseen.items())
             warnings.warn(
@@ -185,6 +188,8 @@ def require_columns(needed: list[str], present: Container[str]) -> None:
 
 
 def _kind_of(name: str, cells: pd.Series) -> Kind:
+    if isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "biuf" and pd.notna(cells.iloc[0]):
+        return "number"
     present = cells.notna().to_numpy()
     if not present.any():
         return "unused"

@@ -1,0 +1,23 @@
+"""`tubeloss demo`."""
+
+from sklearn.datasets import load_diabetes
+from sklearn.model_selection import train_test_split
+
+from tubeloss.cli.evaluate import describe, measure
+from tubeloss.cli.terminal import progress
+from tubeloss.estimators.regressor import TubeRegressor
+
+
+def run_demo() -> None:
+    X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+    X_train, X_new, y_train, y_new = train_test_split(X, y, random_state=0)
+    print(f"Predicting how diabetes progresses in a year, from {len(X_train)} patients' records.")
+    with progress():
+        model = TubeRegressor(random_state=0).fit(X_train, y_train)
+    shown = (
+        X_new[["age", "bmi", "bp"]].join(model.predict_frame(X_new).round()).assign(actual=y_new)
+    )
+    print(
+        f"\n90% intervals for patients kept out of the fit:\n{shown.head().to_string(index=False)}"
+    )
+    print(f"\n{describe(measure(model, X_new, y_new, None))}")

@@ -1,0 +1,75 @@
+"""An additive model: a bent line for each number and an offset for each category.
+
+On noisy tables it is often as good as anything, and its errors differ from the others'.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tubeloss.learners.base import Rows, sample_of
+from tubeloss.learners.crossfit import CrossFit
+from tubeloss.learners.embedding import Embedding
+from tubeloss.learners.ridge import huber_ridge
+from tubeloss.maths.checks import Floats, Ints
+from tubeloss.parts.archive import stored
+
+_MOST_LEVELS = 100
+_MOST_FEATURES = 500
+_ROWS_PER_FEATURE = 100
+_KNOTS = np.array([-1.0, -0.33, 0.33, 1.0])
+# Bends are scaled down, which penalises them more than slopes.
+_BEND_HEIGHT = 0.5
+_PENALTIES = np.logspace(-3, 5, 25)
+
+
+@stored("additive")
+@dataclass(frozen=True)
+class Additive:
+    embedding: Embedding
+    bent: Ints
+    coefficients: Floats
+    intercept: float
+
+    def predict(self, X: Floats) -> Floats:
+        return self.features(X) @ self.coefficients + self.intercept
+
+    def features(self, X: Floats) -> Floats:
+        Z = self.embedding.transform(X)
+        bends = np.abs(Z[:, self.bent, None] - _KNOTS).reshape(len(Z), len(self.bent) * len(_KNOTS))
+        return np.column_stack([np.ones(len(Z)), Z, _BEND_HEIGHT * bends])
+
+
+def fit_additive(
+    rows: Rows, usable: Ints, held_folds: list[Ints], most_cells: int, rng: np.random.Generator
+) -> CrossFit[Additive]:
+    embedding = Embedding.fit(rows.X[sample_of(usable, 5000, rng)], rows.categorical, _MOST_LEVELS)
+    # Numbers and the commonest levels come first. The target has no say, so nothing leaks.
+    embedding = embedding.select(np.argsort(embedding.role, kind="stable")[:_MOST_FEATURES])
+    bent = embedding.numbers
+    if len(embedding.role) + len(_KNOTS) * len(bent) > _MOST_FEATURES:
+        bent = bent[:0]
+    size = 1 + len(embedding.role) + len(_KNOTS) * len(bent)
+    index = sample_of(usable, min(most_cells // size, _ROWS_PER_FEATURE * size), rng)
+    train = rows.take(index)
+    model = Additive(
+        embedding, bent, np.zeros(size), float(np.average(train.y, weights=train.weight))
+    )
+    features, y = model.features(train.X), train.y - model.intercept
+    penalty = np.diag([1e-3, *[_best_penalty(features, y, train.weight)] * (size - 1)])
+    is_held = np.column_stack([np.isin(index, fold) for fold in held_folds])
+    coefficients = huber_ridge(features, y, train.weight, penalty, is_held)
+    by_fold = [replace(model, coefficients=column) for column in coefficients.T]
+    return CrossFit(replace(model, coefficients=coefficients.mean(axis=1)), held_folds, by_fold)
+
+
+def _best_penalty(features: Floats, y: Floats, weight: Floats) -> float:
+    """Return the ridge penalty with the highest marginal likelihood."""
+    centred = features - weight @ features / weight.sum()
+    centred *= np.sqrt(weight)[:, None]
+    values, vectors = np.linalg.eigh(centred.T @ centred)
+    values = np.maximum(values, 0)
+    aligned = (np.sqrt(weight) * y @ centred @ vectors) ** 2
+    unexplained = weight @ y**2 - (aligned / (values + _PENALTIES[:, None])).sum(axis=1)
+    complexity = np.log1p(values / _PENALTIES[:, None]).sum(axis=1)
+    return float(_PENALTIES[np.argmin(len(y) * np.log(np.abs(unexplained) + 1e-300) + complexity)])

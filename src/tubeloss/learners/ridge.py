@@ -1,0 +1,36 @@
+"""Ridge regression with a Huber loss, refitted without each fold at little cost."""
+
+import numpy as np
+from scipy.linalg import cho_solve
+
+from tubeloss.maths.checks import Floats, Mask
+
+_PASSES = 6
+
+
+def huber_ridge(
+    features: Floats, y: Floats, weight: Floats, penalty: Floats, is_held: Mask
+) -> Floats:
+    """Return one column of coefficients for each column of ``is_held``, fitted without its rows.
+
+    ``features`` is overwritten.
+    """
+    root_weight = np.sqrt(weight)[:, None]
+    features *= root_weight
+    system = features.T @ features + penalty
+    system.flat[:: len(system) + 1] += 1e-12 * system.diagonal().max()
+    factors = [
+        np.linalg.cholesky(system - held.T @ held).T for held in (features[m] for m in is_held.T)
+    ]
+    coefficients = np.zeros((len(system), len(factors)))
+    pull = np.repeat(y[:, None], len(factors), axis=1)
+    # The first pass is least squares; later ones reuse its factors to step toward Huber's fit.
+    for _ in range(_PASSES):
+        slope = features.T @ (root_weight * pull * ~is_held) - penalty @ coefficients
+        for fold, factor in enumerate(factors):
+            coefficients[:, fold] += cho_solve((factor, False), slope[:, fold], check_finite=False)
+        residual = y[:, None] - features @ coefficients / root_weight
+        counted = weight[:, None] * (is_held if is_held.any() else np.ones_like(is_held))
+        bend = np.average(np.abs(residual), weights=counted)
+        pull = np.clip(residual, -bend, bend)
+    return coefficients
