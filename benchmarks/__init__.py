@@ -1,0 +1,1 @@
+"""Benchmarks against peers and baselines. They are not part of the package."""

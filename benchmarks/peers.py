@@ -1,18 +1,19 @@
-"""The six peers. Each takes training rows and test features and returns (n, 2) bounds."""
+"""The six peers. Each takes training rows and test features and returns (n, 2) bounds.
+
+Two are imported late, so that they do not count toward MAPIE's memory.
+"""
 
 import math
 from functools import partial
 
 import numpy as np
 import pandas as pd
-from catboost import CatBoostRegressor
 from lightgbm import LGBMRegressor
 from mapie.regression import (
     ConformalizedQuantileRegressor,
     CrossConformalizedQuantileRegressor,
     CrossConformalRegressor,
 )
-from quantile_forest import RandomForestQuantileRegressor
 
 from benchmarks.protocol import LEVEL, THREADS
 
@@ -70,6 +71,8 @@ def mapie_cv_plus(X, y, X_test, seed):
 
 
 def quantile_forest(X, y, X_test, seed):
+    from quantile_forest import RandomForestQuantileRegressor
+
     X_fit, y_fit, X_held, y_held = last_quarter(X, y)
     forest = RandomForestQuantileRegressor(n_jobs=THREADS, random_state=seed).fit(X_fit, y_fit)
     tails = [(1 - LEVEL) / 2, (1 + LEVEL) / 2]
@@ -79,6 +82,8 @@ def quantile_forest(X, y, X_test, seed):
 
 
 def catboost_gaussian(X, y, X_test, seed):
+    from catboost import CatBoostRegressor
+
     X_fit, y_fit, X_held, y_held = last_quarter(X, y)
     model = CatBoostRegressor(
         loss_function="RMSEWithUncertainty",

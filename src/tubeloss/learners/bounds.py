@@ -1,16 +1,18 @@
 """Bounds around a centre, from its held-out residuals: first a scale, then the tube."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from tubeloss.learners.base import Aim, Rows
+from tubeloss.learners.crossfit import fit_and_cross_apply
 from tubeloss.learners.objectives import LogScale, TubeHalves, scale_gradient
 from tubeloss.learners.plans import Plan
 from tubeloss.learners.trees import Forest, Objective, boost
 from tubeloss.maths.checks import Floats, Ints
 from tubeloss.maths.loss import Tube
-from tubeloss.maths.shift import constant_tube
+from tubeloss.maths.shift import ConstantTube, constant_tube
 from tubeloss.parts.archive import stored
 from tubeloss.parts.folds import Folds
 from tubeloss.parts.threads import Workers
@@ -35,12 +37,11 @@ class LogLinear:
         signs = np.clip(signs, lowest, highest)
         mean, spread = signs.mean(axis=0), signs.std(axis=0) + 1e-6
         design = np.column_stack([(signs - mean) / spread, np.ones(len(size))])
-        ridge = np.diag([*[_RIDGE] * len(mean), 1e-3])
-        inverse = np.linalg.inv(design.T * weight @ design + ridge)
-        beta = np.zeros(len(ridge))
-        for _ in range(12):
-            pull = weight * scale_gradient(size / unit, design @ beta)
-            beta -= 0.8 * inverse @ (pull @ design + ridge @ beta)
+        beta = _fit_log_scale(design, size / unit, weight)
+        # A sign cannot point to smaller errors; where one seems to, the folds have leaked.
+        while (is_negative := np.r_[beta[:-1] < 0, False]).any():
+            design[:, is_negative] = 0
+            beta = _fit_log_scale(design, size / unit, weight)
         slopes = beta[:-1] / spread
         return cls(lowest, highest, slopes, float(beta[-1] - mean @ slopes + np.log(unit)))
 
@@ -48,29 +49,36 @@ class LogLinear:
         return np.clip(signs, self.lowest, self.highest) @ self.slopes + self.intercept
 
 
+def _fit_log_scale(design: Floats, size: Floats, weight: Floats) -> Floats:
+    ridge = np.diag([*[_RIDGE] * (design.shape[1] - 1), 1e-3])
+    inverse = np.linalg.inv(design.T * weight @ design + ridge)
+    beta = np.zeros(len(ridge))
+    for _ in range(12):
+        pull = weight * scale_gradient(size, design @ beta)
+        beta -= 0.8 * inverse @ (pull @ design + ridge @ beta)
+    return beta
+
+
 @stored("bounds")
 @dataclass(frozen=True)
 class Bounds:
-    """``split``, ``halves`` and ``mean`` are distances from the centre, in scales."""
+    """``start`` holds the split point and both half-widths; it and ``mean`` are in scales."""
 
     first_scale: LogLinear
     scale_forest: Forest
     tube_forest: Forest
-    split: float
-    halves: Floats
+    start: Floats
     mean: float
     r: float
 
     def predict(self, X: Floats, centred: Floats) -> Tube:
         """``centred`` holds the centre in its first column, and signs of error in the others."""
-        features, log_scale = _features(X, centred, self.first_scale)
+        log_scale = self.first_scale.predict(centred[:, 1:])
+        features = _features(X, centred, log_scale)
         scale = np.exp(log_scale + self.scale_forest.predict(features)[:, 0])
-        return self.around(centred[:, 0], scale, self.tube_forest.predict(features))
-
-    def around(self, centre: Floats, scale: Floats, log_stretch: Floats) -> Tube:
-        split = centre + self.split * scale
-        below, above = (self.halves * np.exp(log_stretch)).T * scale
-        return Tube(split - below, split, split + above, centre + self.mean * scale)
+        return _tube(
+            centred[:, 0], scale, self.start, self.tube_forest.predict(features), self.mean
+        )
 
 
 @dataclass(frozen=True)
@@ -85,50 +93,64 @@ class BoundsLearner:
 
         Return the bounds, the rows that were held out from their trees too, and those rows' tubes.
         """
-        positions = folds.held
+        plan, positions = self.plan, folds.held
         rows, folds = rows.take(positions), Folds(folds.ids[positions])
-        residual = rows.y - centred[:, 0]
-        size, typical = np.abs(residual), rows.weight * ~rows.is_stray + 1e-300
-        unit = max(float(np.average(size, weights=typical)), 1e-12)
-        first_scale = LogLinear.fit(centred[:, 1:], size, rows.weight, unit)
-        features, log_scale = _features(rows.X, centred, first_scale)
-        categorical = np.pad(rows.categorical, (0, features.shape[1] - rows.X.shape[1]))
-        if self.plan.bounds_folds == 1:
-            folds = folds.one_holdout(0.25)
-        splits, held = folds.splits(self.plan.bounds_folds), folds.held
+        tree_folds = folds.one_holdout(0.25) if plan.bounds_folds == 1 else folds
+        splits, held = tree_folds.splits(plan.bounds_folds), tree_folds.held
+        residual, signs, weight = rows.y - centred[:, 0], centred[:, 1:], rows.weight
+        size, typical = np.abs(residual), weight * ~rows.is_stray + 1e-300
 
-        likelihood = LogScale(size * np.exp(-log_scale), rows.weight)
-        scale_forest, growth = boost(
-            features, categorical, likelihood, splits, self.plan.scale, rng, workers
+        unit = max(float(np.average(size, weights=typical)), 1e-12)
+        first_scale, log_scale = fit_and_cross_apply(
+            lambda i: LogLinear.fit(signs[i], size[i], weight[i], unit),
+            lambda fit, i: fit.predict(signs[i]),
+            folds,
+            plan.refit_folds,
         )
-        if folds.is_holdout:
+        features = _features(rows.X, centred, log_scale)
+        categorical = np.pad(rows.categorical, (0, features.shape[1] - rows.X.shape[1]))
+        grow = partial(boost, features, categorical, splits=splits, rng=rng, workers=workers)
+        scale_forest, growth = grow(LogScale(size * np.exp(-log_scale), weight), plan=plan.scale)
+        if tree_folds.is_holdout:
             growth = workers.map_rows(scale_forest.predict, features)
         scale = np.exp(log_scale + growth[:, 0])
 
         standard = residual / scale
-        split, halves, r = self.start(standard, rows.weight)
-        objective = self.objective(standard - split, halves, scale, rows.weight)
-        # The tube learns from misses, so a leaf needs enough rows to expect a few.
-        tube_plan = replace(self.plan.tube, leaf_rows=int(4 / (1 - self.aim.level)))
-        tube_forest, stretch = boost(
-            features, categorical, objective, splits, tube_plan, rng, workers
+        (start, r), starts = fit_and_cross_apply(
+            lambda i: _as_start(self.constant_tube(standard[i], weight[i])),
+            lambda fit, i: np.tile(fit[0], (len(i), 1)),
+            folds,
+            plan.refit_folds,
         )
+        # The tube learns from misses, so a leaf needs enough rows to expect a few.
+        tube_plan = replace(plan.tube, leaf_rows=int(4 / (1 - self.aim.level)))
+        objective = self.objective(standard - starts[:, 0], starts[:, 1:], scale, weight)
+        tube_forest, stretch = grow(objective, plan=tube_plan)
+
         # The centre is robust and so no mean; this offset makes the totals come out right.
         mean = float(residual @ typical / (scale @ typical))
-        bounds = Bounds(first_scale, scale_forest, tube_forest, split, halves, mean, r)
-        return bounds, positions[held], bounds.around(centred[held, 0], scale[held], stretch[held])
+        tube = _tube(centred[held, 0], scale[held], starts[held], stretch[held], mean)
+        return Bounds(first_scale, scale_forest, tube_forest, start, mean, r), positions[held], tube
 
-    def start(self, standard: Floats, weight: Floats) -> tuple[float, Floats, float]:
-        """Return the split point, half-widths and shift of the best constant tube."""
-        lower, split, upper, r = constant_tube(standard, *self.aim, weight)
-        thinnest = _THINNEST_HALF * max(upper - lower, 0.1)
-        return split, np.maximum([split - lower, upper - split], thinnest), r
+    def constant_tube(self, standard: Floats, weight: Floats) -> ConstantTube:
+        return constant_tube(standard, *self.aim, weight)
 
     def objective(self, y: Floats, halves: Floats, scale: Floats, weight: Floats) -> Objective:
         return TubeHalves(y, halves, scale, weight, self.aim.level, self.aim.delta)
 
 
-def _features(X: Floats, centred: Floats, first_scale: LogLinear) -> tuple[Floats, Floats]:
-    log_scale = first_scale.predict(centred[:, 1:])
+def _as_start(tube: ConstantTube) -> tuple[Floats, float]:
+    thinnest = _THINNEST_HALF * max(tube.upper - tube.lower, 0.1)
+    halves = np.maximum([tube.split - tube.lower, tube.upper - tube.split], thinnest)
+    return np.r_[tube.split, halves], tube.r
+
+
+def _tube(centre: Floats, scale: Floats, start: Floats, log_stretch: Floats, mean: float) -> Tube:
+    split = centre + start[..., 0] * scale
+    below, above = (start[..., 1:] * np.exp(log_stretch)).T * scale
+    return Tube(split - below, split, split + above, centre + mean * scale)
+
+
+def _features(X: Floats, centred: Floats, log_scale: Floats) -> Floats:
     extra = np.column_stack([centred[:, 0], log_scale]).clip(-1e30, 1e30).astype(np.float32)
-    return np.hstack([X, extra]), log_scale
+    return np.hstack([X, extra])

@@ -10,7 +10,7 @@ from scipy.optimize import nnls
 
 from tubeloss.learners.additive import Additive, fit_additive
 from tubeloss.learners.base import Rows, sample_of
-from tubeloss.learners.crossfit import CrossFit, predict_held_out
+from tubeloss.learners.crossfit import CrossFit, fit_and_cross_apply, predict_held_out
 from tubeloss.learners.kernels import KernelMember, add_neighbours, fit_kernel_member
 from tubeloss.learners.objectives import Huber
 from tubeloss.learners.plans import Plan
@@ -23,7 +23,7 @@ from tubeloss.parts.threads import Workers
 
 # Trees, the additive model, landmarks and neighbours; further columns are signs of error.
 _MOST_OPINIONS = 4
-_BLEND_ROWS = 20_000
+_BLEND_ROWS = 10_000
 _PROBE_ROWS = 2000
 _WORTHWHILE = 0.05
 _LEAST_SHARE = 0.02
@@ -62,6 +62,12 @@ class Centre:
         size = [warped] if self.warp.direction else []
         return np.column_stack([self.warp.back(warped), disagreement, *size, signs])
 
+    def pruned(self) -> "Centre":
+        """Drop members without a share. Neighbours stay: they also tell the size of errors."""
+        forest = self.forest if self.shares[0] else replace(self.forest, texts=[])
+        kernels = [member for member in self.kernels if member.neighbours or self.shares[2]]
+        return replace(self, forest=forest, kernels=kernels)
+
 
 def fit_centre(
     rows: Rows, folds: Folds, plan: Plan, rng: np.random.Generator, workers: Workers
@@ -89,12 +95,17 @@ def fit_centre(
     if kernels:
         outputs = np.column_stack([outputs, predict_held_out(kernels, rows.X, workers)])
 
-    shares, error = _blend(outputs[:, :_MOST_OPINIONS], rows.y[held], typical[held])
-    # A member without a share is not kept, unless its neighbours tell the size of the errors.
-    members = [fit.model for fit in kernels if fit.model.neighbours or shares[2]]
-    forest = forest if shares[0] else replace(forest, texts=[])
-    centre = Centre(warp, start, forest, additive.model, members, shares, error)
-    return centre, centre.combine(outputs)
+    y, weight = rows.y[held], typical[held]
+    members = [fit.model for fit in kernels]
+
+    def blend(index: Ints) -> Centre:
+        shares, error = _blend(outputs[index, :_MOST_OPINIONS], y[index], weight[index])
+        return Centre(warp, start, forest, additive.model, members, shares, error)
+
+    centre, centred = fit_and_cross_apply(
+        blend, lambda fit, i: fit.combine(outputs[i]), Folds(folds.ids[held]), plan.refit_folds
+    )
+    return centre.pruned(), centred
 
 
 def _fit_ridges(

@@ -1,11 +1,13 @@
 """A model together with its refits, each made without one fold."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
 from tubeloss.maths.checks import Floats, Ints
+from tubeloss.parts.folds import Folds
 from tubeloss.parts.threads import Workers
 
 _CHUNK = 1024
@@ -16,6 +18,7 @@ class Predictor(Protocol):
 
 
 Model = TypeVar("Model", bound=Predictor)
+Fit = TypeVar("Fit")
 
 
 @dataclass(frozen=True)
@@ -35,3 +38,20 @@ def predict_held_out(fits: list[CrossFit[Model]], X: Floats, workers: Workers) -
     ]
     outputs = np.concatenate(workers.map(lambda chunk: chunk[0].predict(X[chunk[1]]), chunks))
     return outputs[np.argsort(np.concatenate([index for _, index in chunks]))]
+
+
+def fit_and_cross_apply(
+    fit: Callable[[Ints], Fit], apply: Callable[[Fit, Ints], Floats], folds: Folds, k: int
+) -> tuple[Fit, Floats]:
+    """Return a fit on all rows, and each row's result from a fit on the other ``k - 1`` folds.
+
+    Even a few parameters flatter 100 rows by points of coverage. On many rows they do not, and
+    ``k=1`` applies the one fit to them all.
+    """
+    everything = np.arange(len(folds.ids))
+    whole = fit(everything)
+    result = apply(whole, everything)
+    for train, held in folds.splits(k):
+        if len(train):
+            result[held] = apply(fit(train), held)
+    return whole, result

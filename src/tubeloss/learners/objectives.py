@@ -6,7 +6,7 @@ import numpy as np
 
 from tubeloss.learners.trees import Gradient
 from tubeloss.maths.checks import Floats, Ints
-from tubeloss.maths.loss import loss_about, slopes
+from tubeloss.maths.loss import loss_from_slopes, slopes
 
 _TINY = 1e-12
 # A residual pulls on the scale as if it were at most this many scales long.
@@ -42,8 +42,8 @@ class Huber:
 
         return gradient
 
-    def loss(self, output: Floats, index: Ints) -> float:
-        return float(np.abs(output[:, 0] - self.y[index]) @ self.typical[index])
+    def losses(self, output: Floats, index: Ints) -> Floats:
+        return np.abs(output[:, 0] - self.y[index]) * self.typical[index]
 
 
 @dataclass
@@ -58,10 +58,10 @@ class LogScale:
         size, weight = self.size[index, None], self.weight[index, None]
         return lambda output: (weight * scale_gradient(size, output), weight)
 
-    def loss(self, output: Floats, index: Ints) -> float:
+    def losses(self, output: Floats, index: Ints) -> Floats:
         ratio = self.size[index] * np.exp(-output[:, 0])
         beyond = LONGEST_PULL * np.log(np.maximum(ratio / LONGEST_PULL, 1))
-        return float((output[:, 0] + np.minimum(ratio, LONGEST_PULL) + beyond) @ self.weight[index])
+        return (output[:, 0] + np.minimum(ratio, LONGEST_PULL) + beyond) * self.weight[index]
 
 
 def scale_gradient(size: Floats, log_scale: Floats) -> Floats:
@@ -84,21 +84,25 @@ class TubeHalves:
     delta: float
     outputs: int = 2
 
+    def slopes(self, y: Floats, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
+        return slopes(y, lower, 0.0, upper, self.level, self.delta)
+
+    def curvature(self, y: Floats) -> Floats:
+        """Each row bears on the bound on its own side of the split point."""
+        return np.column_stack([y < 0, y >= 0]) + self.delta + 1e-6
+
     def gradient_on(self, index: Ints) -> Gradient:
-        y, weight = self.y[index], self.weight[index, None]
-        curvature = _TUBE_CURVATURE * (1 - self.level)
-        hessian = weight * curvature * (np.column_stack([y < 0, y >= 0]) + self.delta + 1e-6)
+        y, halves, weight = self.y[index], self.halves[index], self.weight[index, None]
+        hessian = weight * self.curvature(y) * _TUBE_CURVATURE * (1 - self.level)
 
         def gradient(output: Floats) -> tuple[Floats, Floats]:
-            below, above = (self.halves * np.exp(output)).T
-            d_lower, d_upper = slopes(y, -below, 0.0, above, self.level, self.delta)
+            below, above = (halves * np.exp(output)).T
+            d_lower, d_upper = self.slopes(y, -below, above)
             return weight * np.column_stack([-d_lower, d_upper]), hessian
 
         return gradient
 
-    def loss(self, output: Floats, index: Ints) -> float:
-        below, above = (self.halves * np.exp(output)).T
-        # A far miss adds the same to every candidate's loss, and would drown their differences.
-        y = np.clip(self.y[index], -100 * self.halves.sum(), 100 * self.halves.sum())
-        losses = loss_about(y, -below, 0.0, above, self.level, self.delta)
-        return float(losses @ (self.weight[index] * self.scale[index]))
+    def losses(self, output: Floats, index: Ints) -> Floats:
+        y, (below, above) = self.y[index], (self.halves[index] * np.exp(output)).T
+        losses = loss_from_slopes(y, -below, above, *self.slopes(y, -below, above))
+        return losses * self.weight[index] * self.scale[index]

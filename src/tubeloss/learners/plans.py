@@ -18,6 +18,8 @@ class Plan:
     holdout: float = 0.0
     tree_folds: int = 4
     bounds_folds: int = 4
+    # Folds for the stages with only a few parameters.
+    refit_folds: int = 1
     # The small folds refine the metric's, so `metric_folds` must divide `small_folds`.
     metric_folds: int = 2
     small_folds: int = 20
@@ -43,15 +45,17 @@ def make_plan(preset: str, n_rows: int, needs_folds: bool) -> Plan:
 
 def _default(n_rows: int) -> Plan:
     plan = Plan(
-        centre=Boosting(250, 0.12, leaves=31, leaf_rows=10, bins=255, ridge=0.5, block=10),
+        centre=Boosting(
+            250, 0.12, leaves=31, leaf_rows=10, bins=255, ridge=0.5, block=10, evidence=0.3
+        ),
         scale=Boosting(100, 0.1, leaves=12, leaf_rows=30, ridge=10.0),
         tube=Boosting(60, 0.1, leaves=8, leaf_rows=40, ridge=10.0),
     )
     if n_rows < 4000:
         small_trees = replace(plan.centre, leaves=12, bins=127, leaf_rows=_leaf_rows(n_rows))
-        plan = replace(plan, centre=small_trees, metric_folds=4)
+        plan = replace(plan, centre=small_trees, metric_folds=4, refit_folds=10)
     if n_rows < 1500:
-        plan = replace(plan, metric_steps=60, metric_batch=128, landmarks=400)
+        plan = replace(plan, tree_folds=10, metric_steps=60, metric_batch=128, landmarks=400)
     if n_rows > LARGE_TABLE:
         plan = replace(
             plan,
@@ -75,6 +79,7 @@ def _fast(n_rows: int) -> Plan:
         tree_folds=2,
         bounds_folds=2,
         small_folds=4,
+        refit_folds=4 if n_rows < 1000 else 1,
         landmarks=0,
         neighbours=0,
         ridge_cells=250_000,

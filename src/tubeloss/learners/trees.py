@@ -48,7 +48,7 @@ class Objective(Protocol):
     def gradient_on(self, index: Ints) -> Gradient:
         """Return the function from these rows' output to their gradient and Hessian."""
 
-    def loss(self, output: Floats, index: Ints) -> float: ...
+    def losses(self, output: Floats, index: Ints) -> Floats: ...
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,8 @@ class Boosting:
     ridge: float = 0.0
     # Held-out loss is checked once a block; two checks without progress end the training.
     block: int = 5
+    # Progress is a fall in held-out loss by this many standard errors.
+    evidence: float = 1.0
 
 
 @stored("forest")
@@ -114,12 +116,14 @@ def boost(
     folds = [_Fold(data, X, objective, split, params, threads) for split in splits]
     held = np.concatenate([fold.held for fold in folds])
     output = np.zeros((len(held), objective.outputs))
-    best_loss, best_rounds = objective.loss(output, held), 0
+    best_losses, best_rounds = objective.losses(output, held), 0
     for rounds in range(plan.block, plan.rounds + 1, plan.block):
         output += np.concatenate(workers.map(lambda fold: fold.grow(plan.block), folds))
-        loss = objective.loss(output, held)
-        if loss < best_loss - 2e-4 * abs(best_loss):
-            best_loss, best_rounds, best_output[held] = loss, rounds, output
+        losses = objective.losses(output, held)
+        gains = best_losses - losses
+        # A gain that luck explains would flatter the held-out rows, and so cost coverage.
+        if gains.mean() > plan.evidence * gains.std() / np.sqrt(len(gains)):
+            best_losses, best_rounds, best_output[held] = losses, rounds, output
         elif rounds - best_rounds >= 2 * plan.block:
             break
     texts = workers.map(lambda fold: fold.text(best_rounds), folds) if best_rounds else []

@@ -36,9 +36,8 @@ def slopes(
     return d_lower - widening, d_upper + widening
 
 
-def loss_about(y: Any, lower: Any, split: Any, upper: Any, level: float, delta: Any = 0.0) -> Any:
-    """Return the Tube loss about a given split point; it is convex while that stays put."""
-    d_lower, d_upper = slopes(y, lower, split, upper, level, delta)
+def loss_from_slopes(y: Any, lower: Any, upper: Any, d_lower: Any, d_upper: Any) -> Any:
+    """In each region the loss is linear, and zero where the bounds meet at ``y``."""
     return d_lower * (lower - y) + d_upper * (upper - y)
 
 
@@ -70,7 +69,8 @@ def tube_loss(
     >>> tube_loss([0.0, 2.0, 7.0], lower=1.0, upper=5.0).round(2)
     array([0.9, 0.1, 1.8])
     """
-    return loss_about(*_checked(y, lower, upper, confidence_level, r, delta))
+    y, lower, split, upper, level, delta = _checked(y, lower, upper, confidence_level, r, delta)
+    return loss_from_slopes(y, lower, upper, *slopes(y, lower, split, upper, level, delta))
 
 
 def tube_gradient(

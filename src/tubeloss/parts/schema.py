@@ -100,7 +100,7 @@ class Column:
             return [_floats(parsed.dt.total_seconds())]
         seconds = _floats((parsed - pd.Timestamp(0, unit="s")).dt.total_seconds())
         hour = seconds % 86_400 / 3600
-        return [seconds, hour, _floats(parsed.dt.dayofweek), _floats(parsed.dt.dayofyear)]
+        return [seconds, hour, _floats(parsed.dt.day_of_week), _floats(parsed.dt.day_of_year)]
 
     def _parse(self, cells: pd.Series) -> pd.Series:
         if isinstance(cells.dtype, pd.PeriodDtype):

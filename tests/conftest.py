@@ -1,0 +1,38 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import settings
+
+from tubeloss import TubeRegressor
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+def make_houses(n, seed):
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(
+        {
+            "area": rng.uniform(30, 2000, n).round(1),
+            "rooms": rng.integers(1, 7, n),
+            "town": rng.choice(["Århus", "Bern", "Cork"], n),
+            "listed": pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(0, 900, n), "D"),
+        }
+    )
+    price = 2 * X["area"] + 90 * X["rooms"] + 700 * (X["town"] == "Bern") + rng.gamma(2, 60, n)
+    return X, price.round(2).rename("price")
+
+
+@pytest.fixture(scope="session")
+def houses():
+    return make_houses(400, seed=0)
+
+
+@pytest.fixture(scope="session")
+def new_houses():
+    return make_houses(1000, seed=1)
+
+
+@pytest.fixture(scope="session")
+def house_model(houses):
+    return TubeRegressor(random_state=0).fit(*houses)

@@ -1,0 +1,283 @@
+"""Inputs that break interval libraries. Every table estimator must pass these."""
+
+import datetime
+import threading
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+from threadpoolctl import threadpool_info
+
+from tubeloss import TubeRegressor, metrics
+from tubeloss.parts.schema import UnseenCategoryWarning
+
+ESTIMATORS = {
+    "default": (TubeRegressor, {}),
+    "fast": (TubeRegressor, {"preset": "fast"}),
+}
+
+
+@pytest.fixture(params=ESTIMATORS)
+def make(request):
+    cls, params = ESTIMATORS[request.param]
+    return lambda **more: cls(**{"random_state": 0, **params, **more})
+
+
+def draw(n, noise=lambda rng, n: rng.normal(size=n), seed=0):
+    rng = np.random.default_rng(seed)
+    X = rng.uniform(-2, 2, (n, 3))
+    return X, 2 * X[:, 0] + np.sin(X[:, 1]) + noise(rng, n)
+
+
+def measure(model, X, y):
+    lower, upper = model.predict_interval(X).T
+    return metrics.coverage(y, lower, upper), metrics.mean_width(lower, upper)
+
+
+NEW = draw(4000, seed=1)
+
+
+def test_units_of_the_target_do_not_matter(make):
+    X, y = draw(500)
+    covered, width = measure(make(limits=None).fit(X, y), *NEW)
+    for factor, shift in [(1e-9, 0), (1e9, 0), (1, 1e9)]:
+        model = make(limits=None).fit(X, y * factor + shift)
+        moved = measure(model, NEW[0], NEW[1] * factor + shift)
+        assert moved == pytest.approx((covered, width * factor), rel=0.02, abs=0)
+
+
+@pytest.mark.parametrize(
+    ("noise", "shortest"),
+    [
+        (lambda rng, n: rng.standard_t(2, n), 5.84),
+        (lambda rng, n: rng.lognormal(size=n), 3.575),
+        (lambda rng, n: -rng.chisquare(3, n), 6.247),
+    ],
+    ids=["heavy", "right", "left"],
+)
+def test_heavy_tails_and_skew(make, noise, shortest):
+    covered, width = measure(make().fit(*draw(4000, noise)), *draw(6000, noise, seed=1))
+    assert 0.88 < covered < 0.925
+    assert width < 1.15 * shortest
+
+
+def test_mostly_zero_targets(make):
+    def claims(n, seed):
+        rng = np.random.default_rng(seed)
+        X = rng.random((n, 3))
+        return X, (rng.random(n) < 0.2) * rng.gamma(2, 100 + 200 * X[:, 0])
+
+    model = make().fit(*claims(3000, 0))
+    X, y = claims(6000, 1)
+    covered, width = measure(model, X, y)
+    assert 0.88 < covered < 0.93
+    assert width < 450
+    assert model.predict(X).sum() == pytest.approx(y.sum(), rel=0.15)
+
+
+def test_integer_targets_get_whole_bounds_that_count_as_inside(make):
+    X, y = draw(1500)
+    model = make().fit(X, np.round(y / 2))
+    lower, upper = model.predict_interval(NEW[0]).T
+    assert np.mean(upper == upper.round()) > 0.8
+    assert 0.87 < metrics.coverage(np.round(NEW[1] / 2), lower, upper) < 0.93
+
+
+@pytest.mark.parametrize("value", [0.0, -7.3, 1e9])
+def test_constant_target(make, value):
+    model = make().fit(draw(60)[0], np.full(60, value))
+    assert measure(model, NEW[0][:50], value) == pytest.approx((1, 0), abs=0.02 * (1 + abs(value)))
+    assert model.predict(NEW[0][:50]) == pytest.approx(value, rel=0.01, abs=0.01)
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, "tall", None, pd.NA])
+def test_bad_target_is_named_with_its_rows(make, bad):
+    X, y = draw(30)
+    y = pd.Series(y, index=range(100, 130), name="height", dtype=object)
+    y[[104, 111]] = bad
+    with pytest.raises(ValueError, match=r"'height'.* 104 .* 111 "):
+        make().fit(X, y)
+
+
+def test_no_rows(make):
+    with pytest.raises(ValueError, match=r"'height'.*no rows"):
+        make().fit(pd.DataFrame({"a": []}), pd.Series([], name="height"))
+
+
+def test_too_few_rows_for_the_level(make):
+    model = make(calibration="cross").fit(*draw(8))
+    with pytest.raises(ValueError, match="at least 9 rows"):
+        model.predict_interval(NEW[0])
+    assert np.isfinite(model.predict_interval(NEW[0], 0.8)).all()
+    with pytest.raises(ValueError, match=r"at least 9 rows.*about 4\d in all"):
+        make(calibration="split").fit(*draw(30)).predict_interval(NEW[0])
+
+
+@pytest.mark.parametrize("level", [90, 0, 1, -0.5, np.nan, "0.9"])
+def test_level_in_the_wrong_unit(make, house_model, houses, level):
+    with pytest.raises(ValueError, match="fraction between 0 and 1"):
+        make(confidence_level=level).fit(*draw(30))
+    with pytest.raises(ValueError, match="fraction between 0 and 1"):
+        house_model.predict_interval(houses[0], level)
+
+
+def test_far_rows_get_finite_nested_intervals(make):
+    X, y = draw(300)
+    model = make().fit(X, np.exp(y / 2))
+    far = np.concatenate([NEW[0][:50] * size for size in (1, 30, 1e12, 1e300, np.inf, np.nan)])
+    inner, outer = model.predict_interval(far, 0.5), model.predict_interval(far, 0.99)
+    assert np.isfinite(np.c_[outer, model.predict(far)]).all()
+    assert (np.diff(np.c_[outer[:, 0], inner, outer[:, 1]]) >= 0).all()
+
+
+def test_every_kind_of_column(make):
+    rng, n = np.random.default_rng(0), 900
+    hours = pd.to_timedelta(rng.integers(0, 9000, n), "h")
+    start = pd.Timestamp("2021-03-01")
+    X = pd.DataFrame(
+        {
+            "gaps": np.where(rng.random(n) < 0.2, np.nan, rng.random(n)),
+            "text": rng.choice(["a", "b", None], n),
+            "category": pd.Categorical(rng.choice([10, 20, 30], n)),
+            "flag": rng.random(n) < 0.5,
+            "maybe": pd.array(rng.choice([True, False, None], n), "boolean"),
+            "count": pd.array(rng.choice([1, 2, None], n), "Int64"),
+            "zoned": (start + hours).tz_localize("UTC").tz_convert("Europe/Oslo"),
+            "iso": (start + hours).astype(str),
+            "day": (start + hours).date,
+            "month": (start + hours).to_period("M"),
+            "clock": [datetime.time(hour) for hour in rng.integers(0, 24, n)],
+            "wait": pd.to_timedelta(rng.random(n), "D").where(rng.random(n) < 0.95),
+            "constant": 3,
+            "empty": np.nan,
+            "nothing": None,
+            "id": [f"row {i}" for i in range(n)],
+        }
+    )
+    y = 8 * (X["text"] == "a") + 8 * X["flag"] + hours.days / 40 + rng.normal(size=n)
+    covered, width = measure(make().fit(X[:600], y[:600]), X[600:], y[600:])
+    assert covered > 0.85
+    assert width < 5.5
+
+
+def test_more_columns_than_rows(make):
+    covered = []
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(600, 150))
+        y = 3 * X[:, 7] + rng.normal(size=600)
+        covered.append(measure(make().fit(X[:100], y[:100]), X[100:], y[100:])[0])
+    assert np.mean(covered) > 0.87
+
+
+def test_only_constant_columns(make):
+    y = np.random.default_rng(0).normal(size=3000)
+    covered, width = measure(make().fit(np.ones((1000, 2)), y[:1000]), np.ones((2000, 2)), y[1000:])
+    assert (covered, width) == pytest.approx((0.9, 3.29), rel=0.08)
+
+
+def test_columns_are_matched_by_name(make):
+    X, y = draw(100)
+    frame = pd.DataFrame(X, columns=["a, b", "[c]", '{"d": 1}'])
+    model = make().fit(frame, y)
+    shuffled = frame.iloc[:, ::-1].assign(extra="x")
+    assert np.array_equal(model.predict_interval(shuffled), model.predict_interval(frame))
+    with pytest.raises(ValueError, match=r"missing: '\[c\]'"):
+        model.predict(frame.drop(columns="[c]"))
+
+
+def test_unseen_category_is_missing_with_one_warning(make, houses):
+    model, X = make().fit(*houses), houses[0][:5]
+    with pytest.warns(UnseenCategoryWarning, match="'town'.*Oslo") as caught:
+        unseen = model.predict_frame(X.assign(town=["Oslo", "Rome", "Oslo", "Pisa", "Oslo"]))
+    assert len(caught) == 1
+    assert unseen.equals(model.predict_frame(X.assign(town=None)))
+
+
+@pytest.mark.parametrize("calibration", ["auto", "split"])
+def test_sorted_and_repeated_rows(make, calibration):
+    X, y = draw(700)
+    order = np.repeat(np.argsort(y), 3)
+    assert 0.86 < measure(make(calibration=calibration).fit(X[order], y[order]), *NEW)[0] < 0.95
+
+
+def test_several_rows_per_customer(make):
+    X, y = draw(300)
+    rng, groups = np.random.default_rng(2), np.repeat(np.arange(300), 6)
+    X, y = X[groups] + rng.normal(0, 0.001, (1800, 3)), y[groups] + rng.normal(0, 0.05, 1800)
+    model = make().fit(X, y, groups=[f"customer {group}" for group in groups])
+    assert 0.86 < measure(model, *NEW)[0] < 0.95
+
+
+def test_conformalize_refuses_training_rows(make):
+    X, y = draw(200)
+    model = make().fit(X, y)
+    for rows in [(X, y), (X[::-7], y[::-7]), (np.r_[X, NEW[0][:400]], np.r_[y, NEW[1][:400]])]:
+        with pytest.raises(ValueError, match="training rows"):
+            model.conformalize(*rows)
+
+
+def test_conformalize_repairs_a_shift(make):
+    X, y = draw(200)
+    model = make().fit(X, y - y.min())
+    X, y = draw(4000, lambda rng, n: rng.normal(3, 4, n), seed=3)
+    assert measure(model, X, y)[0] < 0.6
+    assert model.conformalize(X[:2000], y[:2000]) is model
+    assert measure(model, X[2000:], y[2000:])[0] == pytest.approx(0.9, abs=0.025)
+
+
+def test_weight_zero_is_a_removed_row_and_units_of_weight_do_not_matter(make):
+    X, y = draw(200)
+    weight = np.tile([0.0, 1.0, 2.0, 1.0], 50)
+    kept = weight > 0
+    with_zeros = make().fit(X, np.where(kept, y, -1e6), sample_weight=weight)
+    without = make().fit(X[kept], y[kept], sample_weight=1024 * weight[kept])
+    assert np.array_equal(with_zeros.predict_interval(NEW[0]), without.predict_interval(NEW[0]))
+
+
+def test_weights_are_applied_once(make):
+    X, y = draw(2000, lambda rng, n: np.arange(n) % 2 * 4.0)
+    model = make().fit(X, y, sample_weight=1 + 2 * (np.arange(2000) % 2))
+    # Weights of 3 to 1 put the mean at 3; squared, they would put it at 3.6.
+    offset = model.predict(NEW[0]) - draw(4000, lambda rng, n: 0, seed=1)[1]
+    assert offset.mean() == pytest.approx(3, abs=0.2)
+
+
+def test_a_few_wild_targets(make):
+    X, y = draw(1000)
+    wild = y + 10
+    wild[:5] *= 1000
+    clean, dirty = (make().fit(X, target).predict_frame(NEW[0]) for target in (y + 10, wild))
+    assert np.abs(dirty - clean).to_numpy().mean() < 0.08 * (clean["upper"] - clean["lower"]).mean()
+
+
+def test_one_job_means_one_thread(make, monkeypatch):
+    seen, invert = set(), np.linalg.inv
+
+    def spy(matrix):
+        if len(seen) < 3:
+            blas = (pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
+            seen.add((threading.get_ident(), max(blas, default=1)))
+        return invert(matrix)
+
+    before = threadpool_info()
+    monkeypatch.setattr(np.linalg, "inv", spy)
+    single = make(n_jobs=1).fit(*draw(100))
+    monkeypatch.undo()
+    assert seen == {(threading.get_ident(), 1)}
+    assert [pool for pool in threadpool_info() if pool in before] == before
+    double = make(n_jobs=2).fit(*draw(100))
+    assert np.array_equal(single.predict_interval(NEW[0]), double.predict_interval(NEW[0]))
+
+
+def test_many_rows_need_nothing_quadratic(make):
+    X, y = draw(60_000)
+    tracemalloc.start()
+    model = make().fit(X, y)
+    covered, width = measure(model, *draw(60_000, seed=1))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 60_000**2 / 4
+    assert (covered, width / 3.29) == pytest.approx((0.9, 1.01), abs=0.02)
+    assert model.was_trained_on(X[:500], y[:500])
