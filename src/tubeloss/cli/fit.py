@@ -8,10 +8,18 @@ import pandas as pd
 from tubeloss.cli.inputs import known_targets, open_table
 from tubeloss.cli.options import Source, check_output
 from tubeloss.cli.terminal import amount, note, percent, progress
+from tubeloss.files.values import Reader
 from tubeloss.maths.checks import first_few
 from tubeloss.maths.conformal import check_enough_rows
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx")
+_KIND_LABELS = {
+    "number": "Numbers",
+    "category": "Categories",
+    "date": "Dates",
+    "duration": "Durations",
+    None: "Not used, being empty or different in every row",
+}
 
 
 def run_fit(model: Any, source: Source, target: str, output: Path) -> None:
@@ -22,18 +30,29 @@ def run_fit(model: Any, source: Source, target: str, output: Path) -> None:
     target = reader.cells.find(target)
     y = known_targets(reader, target)
     check_enough_rows(len(y), model.confidence_level)
-    columns = {name: reader.infer(name) for name in reader.cells.frame if name != target}
-    X = pd.DataFrame(columns, reader.cells.frame.index).loc[y.index]
+    X = _features(reader, target).loc[y.index]
     with progress():
         model.fit(X, y)
     model.predict_interval(X.iloc[:0])  # A model that cannot reach the level must not be saved.
     model.save(output)
-    schema = model.fitted_.schema
-    unused = [column.name for column in schema.columns if column.kind == "unused"]
-    if unused:
-        note(f"Not used, as they are empty or differ in every row: {first_few(unused)}")
-    note(f"Learned {target} from {len(y):,} rows and {len(schema.used)} columns. Saved {output}.")
+    kinds = {column.name: column.kind for column in model.fitted_.schema.used}
+    for kind, label in _KIND_LABELS.items():
+        names = [name for name in reader.cells.frame if name != target and kinds.get(name) == kind]
+        if names:
+            note(f"{label} ({len(names)}): {first_few(names, 8)}")
+    note(f"Learned {target} from {len(y):,} rows. Saved {output}.")
     print(held_out_summary(model))
+
+
+def _features(reader: Reader, target: str) -> pd.DataFrame:
+    frame = reader.cells.frame
+    # An unnamed column that never repeats numbers the rows, and gives away how they were sorted.
+    names = [
+        name
+        for name, header in zip(frame, reader.cells.headers, strict=True)
+        if name != target and (header.strip() or not frame[name].is_unique)
+    ]
+    return pd.DataFrame({name: reader.infer(name) for name in names}, frame.index)
 
 
 def held_out_summary(model: Any) -> str:

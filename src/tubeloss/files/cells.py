@@ -32,11 +32,11 @@ class Cells:
     delimiter: str | None = None
 
     def find(self, name: str) -> str:
-        """Return the column that ``name`` means, whatever its letter case and outer spaces."""
+        """Return the column that ``name`` means, whatever its case, spaces and underscores."""
         names = [str(column) for column in self.frame.columns]
         if name in names:
             return name
-        alike = [column for column in names if fold(column) == fold(name)]
+        alike = [column for column in names if _words(column) == _words(name)]
         if len(alike) == 1:
             return alike[0]
         close = alike or get_close_matches(name, names, n=1)
@@ -46,6 +46,10 @@ class Cells:
 
 def fold(text: str) -> str:
     return " ".join(text.split()).casefold()
+
+
+def _words(name: str) -> str:
+    return fold(name.replace("_", " "))
 
 
 def read_cells(path: Path, encoding: str | None = None) -> Cells:

@@ -1,0 +1,40 @@
+"""Set up .venv on first use, then run the tests (`python3 run.py test`) or a tubeloss command."""
+
+import hashlib
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+VENV = ROOT / ".venv"
+PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+
+
+def install(extras):
+    recipe = (ROOT / "pyproject.toml").read_bytes() + extras.encode()
+    marker = VENV / f"installed-{hashlib.sha256(recipe).hexdigest()[:16]}"
+    if marker.exists():
+        return
+    print(f"Installing tubeloss{extras} into {VENV} ...", file=sys.stderr)
+    if not PYTHON.exists():
+        venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
+    pip = [PYTHON, "-m", "pip", "install", "--quiet", "--editable", f".{extras}"]
+    if subprocess.call(pip, cwd=ROOT, stdout=sys.stderr):
+        sys.exit("The install failed; see pip's messages above.")
+    marker.touch()
+
+
+def main(arguments):
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.exit("tubeloss needs Python 3.11 or newer.")
+    if arguments[:1] == ["test"]:
+        install("[dev]")
+        return subprocess.call([PYTHON, "-m", "pytest", *arguments[1:]], cwd=ROOT)
+    install("")
+    return subprocess.call([PYTHON, "-m", "tubeloss", *arguments])
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
