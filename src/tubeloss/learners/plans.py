@@ -33,13 +33,13 @@ class Plan:
 
 def rows_worth_fitting(n_rows: int) -> int:
     """A few thousand leaves gain little from more rows than this."""
-    return max(280_000, n_rows // 4)
+    return max(200_000, n_rows // 4)
 
 
 def make_plan(preset: str, n_rows: int, needs_folds: bool) -> Plan:
     plan = _fast(n_rows) if preset == "fast" else _default(n_rows)
     if n_rows > LARGE_TABLE and not needs_folds:
-        return replace(plan, holdout=0.25, bounds_folds=1)
+        return replace(plan, holdout=0.3, bounds_folds=1)
     return plan
 
 
@@ -63,7 +63,7 @@ def _default(n_rows: int) -> Plan:
             scale=replace(plan.scale, rounds=30, rate=0.25),
             tube=replace(plan.tube, rounds=15, rate=0.25),
             landmarks=128,
-            ridge_cells=3_500_000,
+            ridge_cells=2_500_000,
             metric_steps=150,
             metric_batch=224,
         )

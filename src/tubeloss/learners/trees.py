@@ -141,7 +141,7 @@ class _Fold:
         threads: int,
     ) -> None:
         train, self.held = split
-        self.X_held = X[self.held]
+        self.X = X
         self.shape = (len(train), objective.outputs)
         self.gradient = objective.gradient_on(train)
         self.threads = threads
@@ -156,7 +156,7 @@ class _Fold:
             self.booster.update(fobj=self._gradient)
         if self.booster.current_iteration() == start:
             return np.zeros((len(self.held), self.shape[1]))
-        return _raw(self.booster, self.X_held, start_iteration=start, num_threads=self.threads)
+        return _raw(self.booster, self.X[self.held], start_iteration=start, num_threads=self.threads)
 
     def text(self, rounds: int) -> str:
         # What follows the trees is a copy of the parameters, which prediction does not need.
