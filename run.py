@@ -10,10 +10,13 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+RECIPE = ["pyproject.toml", "constraints.txt"]
+# torch and LightGBM crash together on macOS, so the torch tests get a process of their own.
+TEST_RUNS = [[], ["tests/networks"]]
 
 
 def install(extras):
-    recipe = (ROOT / "pyproject.toml").read_bytes() + extras.encode()
+    recipe = b"".join((ROOT / name).read_bytes() for name in RECIPE) + extras.encode()
     marker = VENV / f"installed-{hashlib.sha256(recipe).hexdigest()[:16]}"
     if marker.exists():
         return
@@ -21,6 +24,7 @@ def install(extras):
     if not PYTHON.exists():
         venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
     pip = [PYTHON, "-m", "pip", "install", "--quiet", "--editable", f".{extras}"]
+    pip += ["--constraint", "constraints.txt"]
     if subprocess.call(pip, cwd=ROOT, stdout=sys.stderr):
         sys.exit("The install failed; see pip's messages above.")
     marker.touch()
@@ -31,7 +35,8 @@ def main(arguments):
         sys.exit("tubeloss needs Python 3.11 or newer.")
     if arguments[:1] == ["test"]:
         install("[dev]")
-        return subprocess.call([PYTHON, "-m", "pytest", *arguments[1:]], cwd=ROOT)
+        pytest = [PYTHON, "-m", "pytest", *arguments[1:]]
+        return int(any([subprocess.call(pytest + paths, cwd=ROOT) for paths in TEST_RUNS]))  # noqa: C419
     install("")
     return subprocess.call([PYTHON, "-m", "tubeloss", *arguments])
 

@@ -19,6 +19,15 @@ def markdown(frame):
     return frame.to_markdown(disable_numparse=True)
 
 
+def claims_table(claims):
+    """Each claim is its wording, the paper's result, our lines, and the verdict."""
+    rows = [
+        f"| {claim} | {paper} | {'<br>'.join(ours)} | **{verdict}** |"
+        for claim, paper, ours, verdict in claims
+    ]
+    return "\n".join(["| Claim | The paper | Ours | Verdict |", "|---|---|---|---|", *rows])
+
+
 def machine(*packages):
     versions = ", ".join(f"{name} {version(name)}" for name in packages)
     return (

@@ -55,9 +55,9 @@ def unseen_tables():
         yield name, table.drop(columns=target), table[target].to_numpy(float)
 
 
-def splits(X, y):
+def splits(X, y, seeds=None):
     """Yield (seed, X, y, X_test, y_test): 80/20, three seeds under 5,000 rows, else one."""
-    for seed in range(3 if len(y) < 5000 else 1):
+    for seed in range(seeds or (3 if len(y) < 5000 else 1)):
         order = np.random.default_rng(seed).permutation(len(y))
         train, test = np.split(order, [int(0.8 * len(y))])
         yield seed, X.iloc[train], y[train], X.iloc[test], y[test]

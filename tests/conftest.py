@@ -1,9 +1,11 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import settings
 
-from tubeloss import TubeRegressor
+import tubeloss
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -35,4 +37,12 @@ def new_houses():
 
 @pytest.fixture(scope="session")
 def house_model(houses):
-    return TubeRegressor(random_state=0).fit(*houses)
+    return tubeloss.TubeRegressor(random_state=0).fit(*houses)
+
+
+@pytest.fixture(params=["default", "fast", "kernel"])
+def make(request):
+    """Build the estimator that the hard inputs are tried on."""
+    if request.param == "kernel":
+        return partial(tubeloss.KernelTubeRegressor, random_state=0)
+    return partial(tubeloss.TubeRegressor, preset=request.param, random_state=0)

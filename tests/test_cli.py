@@ -52,6 +52,12 @@ def test_fit_predict_evaluate_match_python(run, suffix, house_model, houses, new
     assert result["interval_score"] == pytest.approx(tubeloss.metrics.interval_score(*bounds))
 
 
+def test_kernel_model(run):
+    run("fit train.csv --target price -o own.tube --model kernel")
+    assert isinstance(tubeloss.load("own.tube"), tubeloss.KernelTubeRegressor)
+    assert json.loads(run("evaluate own.tube new.csv --json").out)["coverage"] > 0.85
+
+
 def test_verdicts(run, new_houses):
     output = run("evaluate m.tube train.csv")
     assert "training rows" in output.err
@@ -130,6 +136,7 @@ def test_bad_tables(run, tmp_path, content, message):
         ("fit absent.csv --target price -o own.tube", "absent.csv: No such file"),
         ("fit train.csv --target price -o train.csv", "also an input"),
         ("fit train.csv --target price -o absent/own.tube", "folder does not exist"),
+        ("fit train.csv --target price -o own.tube --preset paper", "--preset must be one of"),
         ("predict m.tube new.csv -o m.tube", "also an input"),
         ("predict new.csv m.tube", "not a tubeloss model"),
         ("predict m.tube new.csv --level 0.999", "at least 999 rows"),

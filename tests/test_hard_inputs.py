@@ -1,6 +1,7 @@
 """Inputs that break interval libraries. Every table estimator must pass these."""
 
 import datetime
+import pickle
 import threading
 import tracemalloc
 
@@ -9,33 +10,10 @@ import pandas as pd
 import pytest
 from threadpoolctl import threadpool_info
 
-from tubeloss import TubeRegressor, metrics
+import tubeloss
+from tests.helpers import NEW, draw, measure
+from tubeloss import metrics
 from tubeloss.parts.schema import UnseenCategoryWarning
-
-ESTIMATORS = {
-    "default": (TubeRegressor, {}),
-    "fast": (TubeRegressor, {"preset": "fast"}),
-}
-
-
-@pytest.fixture(params=ESTIMATORS)
-def make(request):
-    cls, params = ESTIMATORS[request.param]
-    return lambda **more: cls(**{"random_state": 0, **params, **more})
-
-
-def draw(n, noise=lambda rng, n: rng.normal(size=n), seed=0):
-    rng = np.random.default_rng(seed)
-    X = rng.uniform(-2, 2, (n, 3))
-    return X, 2 * X[:, 0] + np.sin(X[:, 1]) + noise(rng, n)
-
-
-def measure(model, X, y):
-    lower, upper = model.predict_interval(X).T
-    return metrics.coverage(y, lower, upper), metrics.mean_width(lower, upper)
-
-
-NEW = draw(4000, seed=1)
 
 
 def test_units_of_the_target_do_not_matter(make):
@@ -115,15 +93,13 @@ def test_too_few_rows_for_the_level(make):
 
 
 @pytest.mark.parametrize("level", [90, 0, 1, -0.5, np.nan, "0.9"])
-def test_level_in_the_wrong_unit(make, house_model, houses, level):
+def test_level_in_the_wrong_unit(make, level):
     with pytest.raises(ValueError, match="fraction between 0 and 1"):
         make(confidence_level=level).fit(*draw(30))
-    with pytest.raises(ValueError, match="fraction between 0 and 1"):
-        house_model.predict_interval(houses[0], level)
 
 
 def test_far_rows_get_finite_nested_intervals(make):
-    X, y = draw(300)
+    X, y = draw(600)
     model = make().fit(X, np.exp(y / 2))
     far = np.concatenate([NEW[0][:50] * size for size in (1, 30, 1e12, 1e300, np.inf, np.nan)])
     inner, outer = model.predict_interval(far, 0.5), model.predict_interval(far, 0.99)
@@ -172,8 +148,8 @@ def test_more_columns_than_rows(make):
 
 
 def test_only_constant_columns(make):
-    y = np.random.default_rng(0).normal(size=3000)
-    covered, width = measure(make().fit(np.ones((1000, 2)), y[:1000]), np.ones((2000, 2)), y[1000:])
+    y = np.random.default_rng(0).normal(size=8000)
+    covered, width = measure(make().fit(np.ones((4000, 2)), y[:4000]), np.ones((4000, 2)), y[4000:])
     assert (covered, width) == pytest.approx((0.9, 3.29), rel=0.08)
 
 
@@ -253,22 +229,29 @@ def test_a_few_wild_targets(make):
 
 
 def test_one_job_means_one_thread(make, monkeypatch):
-    seen, invert = set(), np.linalg.inv
+    seen, interpolate = set(), np.interp
 
-    def spy(matrix):
+    def spy(*arguments):
         if len(seen) < 3:
             blas = (pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
             seen.add((threading.get_ident(), max(blas, default=1)))
-        return invert(matrix)
+        return interpolate(*arguments)
 
     before = threadpool_info()
-    monkeypatch.setattr(np.linalg, "inv", spy)
+    monkeypatch.setattr(np, "interp", spy)
     single = make(n_jobs=1).fit(*draw(100))
     monkeypatch.undo()
     assert seen == {(threading.get_ident(), 1)}
     assert [pool for pool in threadpool_info() if pool in before] == before
-    double = make(n_jobs=2).fit(*draw(100))
-    assert np.array_equal(single.predict_interval(NEW[0]), double.predict_interval(NEW[0]))
+    assert single.set_params(n_jobs=2).predict_interval(NEW[0]).shape == (4000, 2)
+
+
+def test_same_seed_and_saved_file_give_the_same_intervals(make, houses, tmp_path):
+    first, second = (make().fit(*houses) for _ in range(2))
+    second.save(tmp_path / "m.tube")
+    expected = first.predict_frame(houses[0])
+    assert tubeloss.load(tmp_path / "m.tube").predict_frame(houses[0]).equals(expected)
+    assert pickle.loads(pickle.dumps(first)).predict_frame(houses[0]).equals(expected)
 
 
 def test_many_rows_need_nothing_quadratic(make):

@@ -3,18 +3,15 @@ import os
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 import joblib
 import numpy as np
-import pandas as pd
 import pytest
 from sklearn.linear_model import Ridge
 
 import tubeloss
+from tests.helpers import check_released_file
 from tubeloss.parts import archive
-
-RELEASED = Path(__file__).parent / "released"
 
 
 @pytest.fixture
@@ -51,13 +48,9 @@ def test_settings_and_fresh_calibration_are_kept(houses, new_houses, tmp_path):
     assert loaded.was_trained_on(*houses)
 
 
-@pytest.mark.parametrize("name", ["table"])
+@pytest.mark.parametrize("name", ["table", "kernel"])
 def test_released_files_still_give_their_intervals(name):
-    stored = pd.read_csv(RELEASED / f"{name}.csv")
-    model = tubeloss.load(RELEASED / f"{name}.tube")
-    result = model.predict_frame(stored)
-    assert result.to_numpy() == pytest.approx(stored[list(result)].to_numpy(), rel=1e-5)
-    assert model.was_trained_on(stored, stored["price"])
+    check_released_file(name)
 
 
 def test_truncated_or_flipped_bytes(saved, house_model, houses):

@@ -12,24 +12,19 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from tests.test_hard_inputs import NEW, draw, measure
+from tests.helpers import NEW, draw, measure, weights_are_not_copies
 from tubeloss import TubeRegressor, metrics
 from tubeloss.estimators import regressor
 from tubeloss.estimators.holdout import recalibrate_delta
 from tubeloss.learners.base import Learned
 from tubeloss.maths.loss import Tube
 
-WEIGHTS_ARE_NOT_COPIES = {
-    f"check_sample_weight_equivalence_on_{kind}_data": "Calibration counts each row once."
-    for kind in ("dense", "sparse")
-}
-
 
 def fast(**params):
     return TubeRegressor(preset="fast", random_state=0, **params)
 
 
-@parametrize_with_checks([TubeRegressor()], expected_failed_checks=lambda _: WEIGHTS_ARE_NOT_COPIES)
+@parametrize_with_checks([TubeRegressor()], expected_failed_checks=weights_are_not_copies)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
@@ -51,6 +46,16 @@ def test_polars_and_the_seed_give_the_same_model(house_model, houses, new_houses
     model = TubeRegressor(random_state=0).fit(pl.from_pandas(houses[0]), pl.Series(houses[1]))
     expected = house_model.predict_interval(new_houses[0])
     assert np.array_equal(model.predict_interval(pl.from_pandas(new_houses[0])), expected)
+
+
+def test_threads_do_not_change_the_model(houses, house_model):
+    single = TubeRegressor(random_state=0, n_jobs=1).fit(*houses)
+    assert single.predict_frame(houses[0]).equals(house_model.predict_frame(houses[0]))
+
+
+def test_level_at_prediction_is_checked(house_model, houses):
+    with pytest.raises(ValueError, match="fraction between 0 and 1"):
+        house_model.predict_interval(houses[0], 90)
 
 
 def test_pipeline_grid_search_and_joblib(houses, tmp_path):

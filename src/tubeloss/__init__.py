@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tubeloss import metrics
+    from tubeloss.estimators.kernel import KernelTubeRegressor
+    from tubeloss.estimators.neural import NeuralTubeRegressor
     from tubeloss.estimators.regressor import TubeRegressor
     from tubeloss.files.models import load
     from tubeloss.maths.loss import tube_gradient, tube_loss
@@ -14,6 +16,8 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Calibration",
+    "KernelTubeRegressor",
+    "NeuralTubeRegressor",
     "TubeRegressor",
     "calibrate",
     "choose_r",
@@ -26,6 +30,8 @@ __all__ = [
 # Imported on first use, so that `tubeloss --help` starts at once.
 _HOMES = {
     "Calibration": "parts.calibration",
+    "KernelTubeRegressor": "estimators.kernel",
+    "NeuralTubeRegressor": "estimators.neural",
     "TubeRegressor": "estimators.regressor",
     "calibrate": "parts.calibration",
     "choose_r": "maths.shift",
@@ -33,7 +39,7 @@ _HOMES = {
     "tube_gradient": "maths.loss",
     "tube_loss": "maths.loss",
 }
-_SUBMODULES = {"metrics"}
+_SUBMODULES = {"metrics", "torch"}
 
 
 def __getattr__(name: str) -> Any:

@@ -20,9 +20,16 @@ app = typer.Typer(
 )
 
 
+class Learner(StrEnum):
+    default = "default"
+    kernel = "kernel"
+    neural = "neural"
+
+
 class Preset(StrEnum):
     default = "default"
     fast = "fast"
+    paper = "paper"
 
 
 class DecimalMark(StrEnum):
@@ -78,8 +85,11 @@ def fit(
     level: Annotated[
         float, typer.Option(help="Share of rows to cover.", callback=_check_level)
     ] = 0.9,
+    model: Annotated[
+        Learner, typer.Option(help="kernel and neural are the paper's two learners.")
+    ] = Learner.default,
     preset: Annotated[
-        Preset, typer.Option(help="fast gives wider intervals sooner.")
+        Preset, typer.Option(help="fast is wider and sooner; paper is the plain neural network.")
     ] = Preset.default,
     seed: Annotated[int, typer.Option(help="The same seed gives the same model.", min=0)] = 0,
     jobs: Jobs = None,
@@ -88,11 +98,10 @@ def fit(
     date_format: DateFormat = None,
 ) -> None:
     """Learn intervals for one column of a table from its other columns."""
-    from tubeloss import TubeRegressor
-    from tubeloss.cli.fit import run_fit
+    from tubeloss.cli.fit import make_estimator, run_fit
 
-    model = TubeRegressor(level, preset=preset.value, n_jobs=jobs, random_state=seed)
-    run_fit(model, Source(table, encoding, decimal, date_format), target, output)
+    estimator = make_estimator(model.value, preset.value, level, jobs, seed)
+    run_fit(estimator, Source(table, encoding, decimal, date_format), target, output)
 
 
 @app.command()

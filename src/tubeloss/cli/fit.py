@@ -5,13 +5,19 @@ from typing import Any
 
 import pandas as pd
 
+import tubeloss
 from tubeloss.cli.inputs import known_targets, open_table
 from tubeloss.cli.options import Source, check_output
 from tubeloss.cli.terminal import amount, note, percent, progress
 from tubeloss.files.values import Reader
-from tubeloss.maths.checks import first_few
+from tubeloss.maths.checks import check_choice, first_few
 from tubeloss.maths.conformal import check_enough_rows
 
+_LEARNERS = {
+    "default": ("TubeRegressor", ["default", "fast"]),
+    "kernel": ("KernelTubeRegressor", ["default"]),
+    "neural": ("NeuralTubeRegressor", ["default", "paper"]),
+}
 _TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx")
 _KIND_LABELS = {
     "number": "Numbers",
@@ -20,6 +26,13 @@ _KIND_LABELS = {
     "duration": "Durations",
     None: "Not used, being empty or different in every row",
 }
+
+
+def make_estimator(learner: str, preset: str, level: float, jobs: int | None, seed: int) -> Any:
+    name, presets = _LEARNERS[learner]
+    check_choice(f"With --model {learner}, --preset", preset, presets)
+    options = {} if preset == "default" else {"preset": preset}
+    return getattr(tubeloss, name)(level, n_jobs=jobs, random_state=seed, **options)
 
 
 def run_fit(model: Any, source: Source, target: str, output: Path) -> None:

@@ -22,6 +22,7 @@ from tubeloss.estimators.holdout import (
 )
 from tubeloss.estimators.sample import Features, Labelled, Sample, make_sample
 from tubeloss.learners.base import Aim, Learned, sample_of
+from tubeloss.learners.plans import LARGE_TABLE
 from tubeloss.maths.checks import Floats, check_delta, check_level, check_r
 from tubeloss.maths.loss import Tube
 from tubeloss.parts.archive import stored, write_archive
@@ -58,6 +59,7 @@ class BaseTubeRegressor(RegressorMixin, BaseEstimator, ABC):  # type: ignore[mis
     """A subclass stores its arguments, names its ``_kind`` and implements `_learn`."""
 
     _kind: ClassVar[str]
+    _cross_up_to: ClassVar[int] = LARGE_TABLE
     confidence_level: float
     r: float | str
     delta: float | str
@@ -99,7 +101,7 @@ class BaseTubeRegressor(RegressorMixin, BaseEstimator, ABC):  # type: ignore[mis
         """
         aim, rng = self._aim(), _generator(self.random_state)
         data = Labelled.check(X, y, sample_weight, groups)
-        method = calibration_method(self.calibration, len(data.y))
+        method = calibration_method(self.calibration, len(data.y) > self._cross_up_to)
         limits = resolve_limits(self.limits, data.y.min())
         logger.info("Encoding the columns")
         schema = Schema.infer(data.frame, is_table(X))
@@ -189,6 +191,10 @@ class BaseTubeRegressor(RegressorMixin, BaseEstimator, ABC):  # type: ignore[mis
         write_archive(
             path, self._kind, {"params": params | {"n_jobs": None}, "fitted": self.fitted_}
         )
+
+    @classmethod
+    def _import_stored_classes(cls) -> None:
+        """Import the learner, if this module leaves that until it is needed."""
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:

@@ -9,7 +9,6 @@ import pandas as pd
 
 from tubeloss.estimators.sample import Sample
 from tubeloss.learners.base import Learned
-from tubeloss.learners.plans import LARGE_TABLE
 from tubeloss.maths.checks import Floats, check_choice
 from tubeloss.maths.conformal import check_enough_rows, rows_needed
 from tubeloss.maths.loss import Tube
@@ -33,10 +32,10 @@ class HeldOut:
     mean_width: float
 
 
-def calibration_method(calibration: str, n_rows: int) -> str:
+def calibration_method(calibration: str, is_large: bool) -> str:
     check_choice("calibration", calibration, ["auto", "cross", "split", "none"])
     if calibration == "auto":
-        return "split" if n_rows > LARGE_TABLE else "cross"
+        return "split" if is_large else "cross"
     return calibration
 
 

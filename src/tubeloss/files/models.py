@@ -6,7 +6,11 @@ from typing import Any
 import tubeloss
 from tubeloss.parts.archive import ModelFileError, read_archive
 
-_ESTIMATORS = {"table": "TubeRegressor"}
+_ESTIMATORS = {
+    "table": "TubeRegressor",
+    "kernel": "KernelTubeRegressor",
+    "neural": "NeuralTubeRegressor",
+}
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -21,6 +25,8 @@ def load(path: str | os.PathLike[str]) -> Any:
     def builder(kind: str) -> Any:
         if kind not in _ESTIMATORS:
             raise ModelFileError(f"{path} holds a {kind!r} model. Upgrade tubeloss to open it.")
-        return getattr(tubeloss, _ESTIMATORS[kind])._from_state
+        cls = getattr(tubeloss, _ESTIMATORS[kind])
+        cls._import_stored_classes()
+        return cls._from_state
 
     return read_archive(path, builder)

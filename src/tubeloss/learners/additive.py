@@ -10,7 +10,7 @@ import numpy as np
 from tubeloss.learners.base import Rows, sample_of
 from tubeloss.learners.crossfit import CrossFit
 from tubeloss.learners.embedding import Embedding
-from tubeloss.learners.ridge import huber_ridge
+from tubeloss.learners.ridge import best_penalty, huber_ridge
 from tubeloss.maths.checks import Floats, Ints
 from tubeloss.parts.archive import stored
 
@@ -20,7 +20,6 @@ _ROWS_PER_FEATURE = 100
 _KNOTS = np.array([-1.0, -0.33, 0.33, 1.0])
 # Bends are scaled down, which penalises them more than slopes.
 _BEND_HEIGHT = 0.5
-_PENALTIES = np.logspace(-3, 5, 25)
 
 
 @stored("additive")
@@ -56,20 +55,8 @@ def fit_additive(
         embedding, bent, np.zeros(size), float(np.average(train.y, weights=train.weight))
     )
     features, y = model.features(train.X), train.y - model.intercept
-    penalty = np.diag([1e-3, *[_best_penalty(features, y, train.weight)] * (size - 1)])
+    penalty = np.diag([1e-3, *[best_penalty(features, y, train.weight)[0]] * (size - 1)])
     is_held = np.column_stack([np.isin(index, fold) for fold in held_folds])
     coefficients = huber_ridge(features, y, train.weight, penalty, is_held)
     by_fold = [replace(model, coefficients=column) for column in coefficients.T]
     return CrossFit(replace(model, coefficients=coefficients.mean(axis=1)), held_folds, by_fold)
-
-
-def _best_penalty(features: Floats, y: Floats, weight: Floats) -> float:
-    """Return the ridge penalty with the highest marginal likelihood."""
-    centred = features - weight @ features / weight.sum()
-    centred *= np.sqrt(weight)[:, None]
-    values, vectors = np.linalg.eigh(centred.T @ centred)
-    values = np.maximum(values, 0)
-    aligned = (np.sqrt(weight) * y @ centred @ vectors) ** 2
-    unexplained = weight @ y**2 - (aligned / (values + _PENALTIES[:, None])).sum(axis=1)
-    complexity = np.log1p(values / _PENALTIES[:, None]).sum(axis=1)
-    return float(_PENALTIES[np.argmin(len(y) * np.log(np.abs(unexplained) + 1e-300) + complexity)])

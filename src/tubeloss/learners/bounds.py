@@ -18,7 +18,6 @@ from tubeloss.parts.folds import Folds
 from tubeloss.parts.threads import Workers
 
 _RIDGE = 20.0
-_THINNEST_HALF = 0.01
 
 
 @stored("log_linear")
@@ -116,9 +115,9 @@ class BoundsLearner:
         scale = np.exp(log_scale + growth[:, 0])
 
         standard = residual / scale
-        (start, r), starts = fit_and_cross_apply(
-            lambda i: _as_start(self.constant_tube(standard[i], weight[i])),
-            lambda fit, i: np.tile(fit[0], (len(i), 1)),
+        constant, starts = fit_and_cross_apply(
+            lambda i: self.constant_tube(standard[i], weight[i]),
+            lambda fit, i: np.tile(fit.as_start(), (len(i), 1)),
             folds,
             plan.refit_folds,
         )
@@ -130,19 +129,16 @@ class BoundsLearner:
         # The centre is robust and so no mean; this offset makes the totals come out right.
         mean = float(residual @ typical / (scale @ typical))
         tube = _tube(centred[held, 0], scale[held], starts[held], stretch[held], mean)
-        return Bounds(first_scale, scale_forest, tube_forest, start, mean, r), positions[held], tube
+        bounds = Bounds(
+            first_scale, scale_forest, tube_forest, constant.as_start(), mean, constant.r
+        )
+        return bounds, positions[held], tube
 
     def constant_tube(self, standard: Floats, weight: Floats) -> ConstantTube:
         return constant_tube(standard, *self.aim, weight)
 
     def objective(self, y: Floats, halves: Floats, scale: Floats, weight: Floats) -> Objective:
         return TubeHalves(y, halves, scale, weight, self.aim.level, self.aim.delta)
-
-
-def _as_start(tube: ConstantTube) -> tuple[Floats, float]:
-    thinnest = _THINNEST_HALF * max(tube.upper - tube.lower, 0.1)
-    halves = np.maximum([tube.split - tube.lower, tube.upper - tube.split], thinnest)
-    return np.r_[tube.split, halves], tube.r
 
 
 def _tube(centre: Floats, scale: Floats, start: Floats, log_stretch: Floats, mean: float) -> Tube:

@@ -12,6 +12,7 @@ _FEWEST_ROWS = 3
 _FLAG_HEIGHT = 1.5
 # Numbers are linear within about this many spreads of the median, and logarithmic beyond.
 _LINEAR_SPREADS = 1.5
+_NO_SQUASH = 1e6
 _FARTHEST = 12.0
 
 
@@ -28,13 +29,16 @@ class Embedding:
     spread: Floats
 
     @classmethod
-    def fit(cls, X: Floats, categorical: Mask, most_levels: int = 12) -> "Embedding":
+    def fit(
+        cls, X: Floats, categorical: Mask, most_levels: int = 12, is_linear: bool = False
+    ) -> "Embedding":
         entries = [
             (source, *entry)
             for source, column in enumerate(X.T.astype(float))
             for entry in _entries(column, categorical[source], most_levels)
         ]
         source, role, median, knee = map(np.array, zip(*entries or [(0, 0, 0.0, 1.0)], strict=True))
+        knee = knee * (_NO_SQUASH if is_linear else 1)
         raw = cls(source, role, median, knee, np.zeros(len(role)), np.ones(len(role)))
         values = raw._squash(X)
         spread = np.where(role == _NUMBER, np.nanstd(values, axis=0), 1 / _FLAG_HEIGHT)

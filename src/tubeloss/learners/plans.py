@@ -2,11 +2,24 @@
 
 from dataclasses import dataclass, replace
 
-from tubeloss.learners.trees import Boosting
-
 PRESETS = ("default", "fast")
 # Above this many rows, one holdout is as telling as folds and far cheaper.
 LARGE_TABLE = 50_000
+
+
+@dataclass(frozen=True)
+class Boosting:
+    rounds: int
+    rate: float
+    leaves: int
+    leaf_rows: int
+    bins: int = 63
+    feature_share: float = 0.7
+    ridge: float = 0.0
+    # Held-out loss is checked once a block; two checks without progress end the training.
+    block: int = 5
+    # Progress is a fall in held-out loss by this many standard errors.
+    evidence: float = 1.0
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from scipy.linalg import cho_solve
 from tubeloss.maths.checks import Floats, Mask
 
 _PASSES = 6
+_PENALTIES = np.logspace(-5, 5, 31)
 
 
 def huber_ridge(
@@ -34,3 +35,19 @@ def huber_ridge(
         bend = np.average(np.abs(residual), weights=counted)
         pull = np.clip(residual, -bend, bend)
     return coefficients
+
+
+def best_penalty(features: Floats, y: Floats, weight: Floats) -> tuple[float, float]:
+    """Return the ridge penalty with the highest marginal likelihood for a centred ``y``.
+
+    Its cost, minus twice the log likelihood, comes second.
+    """
+    centred = features - weight @ features / weight.sum()
+    centred *= np.sqrt(weight)[:, None]
+    values, vectors = np.linalg.eigh(centred.T @ centred)
+    values = np.maximum(values, 0)
+    aligned = (np.sqrt(weight) * y @ centred @ vectors) ** 2
+    unexplained = weight @ y**2 - (aligned / (values + _PENALTIES[:, None])).sum(axis=1)
+    complexity = np.log1p(values / _PENALTIES[:, None]).sum(axis=1)
+    costs = len(y) * np.log(np.abs(unexplained) + 1e-300) + complexity
+    return float(_PENALTIES[np.argmin(costs)]), float(costs.min())

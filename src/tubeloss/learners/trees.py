@@ -11,6 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from tubeloss.learners.base import new_seed
+from tubeloss.learners.plans import Boosting
 from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.parts.archive import stored
 from tubeloss.parts.threads import Workers
@@ -49,21 +50,6 @@ class Objective(Protocol):
         """Return the function from these rows' output to their gradient and Hessian."""
 
     def losses(self, output: Floats, index: Ints) -> Floats: ...
-
-
-@dataclass(frozen=True)
-class Boosting:
-    rounds: int
-    rate: float
-    leaves: int
-    leaf_rows: int
-    bins: int = 63
-    feature_share: float = 0.7
-    ridge: float = 0.0
-    # Held-out loss is checked once a block; two checks without progress end the training.
-    block: int = 5
-    # Progress is a fall in held-out loss by this many standard errors.
-    evidence: float = 1.0
 
 
 @stored("forest")
@@ -156,7 +142,9 @@ class _Fold:
             self.booster.update(fobj=self._gradient)
         if self.booster.current_iteration() == start:
             return np.zeros((len(self.held), self.shape[1]))
-        return _raw(self.booster, self.X[self.held], start_iteration=start, num_threads=self.threads)
+        return _raw(
+            self.booster, self.X[self.held], start_iteration=start, num_threads=self.threads
+        )
 
     def text(self, rounds: int) -> str:
         # What follows the trees is a copy of the parameters, which prediction does not need.

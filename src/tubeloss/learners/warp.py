@@ -58,7 +58,7 @@ def choose_warp(rows: Rows, train: Ints, rng: np.random.Generator) -> Warp:
     ]
     pilot = rows.take(sample_of(index, _PILOT_ROWS, rng))
     warped = np.column_stack([warp.forward(pilot.y) for warp in candidates])
-    fitted = _rough_fit(pilot, warped, rng)
+    fitted = rough_fit(pilot, warped, rng)
     costs = [-_WORTHWHILE, *[0.0] * len(_CUSHIONS)]
     for i, warp in enumerate(candidates):
         # Laplace likelihood in the target's units, with the scale that the warp implies.
@@ -69,11 +69,11 @@ def choose_warp(rows: Rows, train: Ints, rng: np.random.Generator) -> Warp:
     return candidates[int(np.argmin(costs))]
 
 
-def _rough_fit(rows: Rows, targets: Floats, rng: np.random.Generator) -> Floats:
+def rough_fit(rows: Rows, targets: Floats, rng: np.random.Generator) -> Floats:
     """Leave-one-out ridge predictions from the features and their distances to a few rows."""
     Z = Embedding.fit(rows.X, rows.categorical).transform(rows.X)
     centred = targets - targets.mean(axis=0)
-    Z = Z[:, np.argsort(-np.abs(centred[:, 0] @ Z))[: min(64, len(Z) // 10)]]
+    Z = Z[:, np.argsort(-np.abs(centred[:, 0] @ Z))[: min(64, 1 + len(Z) // 10)]]
     landmarks = Z[sample_of(np.arange(len(Z)), _PILOT_LANDMARKS, rng)]
     features = np.column_stack([Z, distances(Z, landmarks)])
     features -= features.mean(axis=0)

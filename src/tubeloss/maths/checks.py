@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from itertools import islice
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,18 @@ def check_delta(delta: Any) -> float:
     if not (is_number(delta) and 0 <= delta < np.inf):
         raise ValueError(f"delta must be a number, 0 or more; got {delta!r}.")
     return float(delta)
+
+
+def check_count(name: str, value: Any) -> int:
+    if not (is_number(value) and isinstance(value, Integral) and int(value) >= 1):
+        raise ValueError(f"{name} must be a whole number, 1 or more; got {value!r}.")
+    return int(value)
+
+
+def check_positive(name: str, value: Any) -> float:
+    if not (is_number(value) and 0 < value < np.inf):
+        raise ValueError(f"{name} must be a number above 0; got {value!r}.")
+    return float(value)
 
 
 def check_choice(name: str, value: Any, choices: Iterable[str]) -> None:

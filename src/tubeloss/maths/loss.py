@@ -29,9 +29,12 @@ def slopes(
     """Return d/dlower and d/dupper of the Tube loss about a given split point."""
     # Multiplying a mask by `one` gives it y's precision, and carries a NaN in y along.
     one = y * 0.0 + 1.0
-    miss = 1 - level
-    d_lower = one * (y < lower) * level - one * ((y >= lower) & (y < split)) * miss
-    d_upper = one * ((y >= split) & (y <= upper)) * miss - one * (y > upper) * level
+    miss = one * (1 - level)
+    below, above, is_low = y < lower, y > upper, y < split
+    d_lower = one * below - miss * (is_low | below)
+    d_upper = miss * ((y >= split) | above) - one * above
+    if not delta:
+        return d_lower, d_upper
     widening = (one * (upper >= lower) * 2 - 1) * delta
     return d_lower - widening, d_upper + widening
 

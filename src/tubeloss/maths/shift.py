@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from tubeloss.maths.checks import Floats, as_vectors, check_level
 
 _R_MARGIN = 0.01
+_THINNEST_HALF = 0.01
 _SHARES = np.linspace(0.02, 0.98, 97)
 # Closer together near 0 and 1, where r changes fastest.
 _FINE_SHARES = (1 - np.cos(np.linspace(0, np.pi, 2001))) / 2
@@ -22,6 +23,12 @@ class ConstantTube(NamedTuple):
     split: float
     upper: float
     r: float
+
+    def as_start(self) -> Floats:
+        """Return the split point and both half-widths, each thick enough to be stretched."""
+        thinnest = _THINNEST_HALF * max(self.upper - self.lower, 0.1)
+        halves = np.maximum([self.split - self.lower, self.upper - self.split], thinnest)
+        return np.r_[self.split, halves]
 
 
 def choose_r(residuals: ArrayLike, confidence_level: float = 0.9) -> float:

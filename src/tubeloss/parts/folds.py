@@ -90,3 +90,9 @@ def join_groups(first: Ints, second: Ints) -> Ints:
     size = offset + second.max() + 1
     links = coo_array((np.ones(len(first), bool), (first, offset + second)), shape=(size, size))
     return np.asarray(connected_components(links, directed=False)[1][first])
+
+
+def few_of_each(groups: Ints, wanted: int = 100) -> Ints:
+    """Return the first rows of each group: one each, or as many as make up ``wanted`` rows."""
+    place = pd.Series(groups).groupby(groups).cumcount().to_numpy()
+    return np.flatnonzero(place < wanted / np.count_nonzero(place == 0))

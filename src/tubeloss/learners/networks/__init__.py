@@ -1,0 +1,6 @@
+"""Tube networks. Importing this package imports torch."""
+
+from tubeloss.parts.extras import needs_extra
+
+with needs_extra("torch"):
+    import torch  # noqa: F401

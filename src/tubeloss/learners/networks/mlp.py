@@ -1,0 +1,131 @@
+"""The learner of `NeuralTubeRegressor`: an ensemble of MLPs on a table's rows."""
+
+import logging
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from tubeloss.learners.base import Aim, Learned, Rows, new_seed, sample_of
+from tubeloss.learners.embedding import Embedding
+from tubeloss.learners.networks.bodies import BatchedMLP
+from tubeloss.learners.networks.heads import IntervalNetwork
+from tubeloss.learners.networks.trainer import Examples, Schedule, torch_threads, train
+from tubeloss.maths.checks import Floats, Ints
+from tubeloss.maths.loss import Tube
+from tubeloss.parts.archive import stored
+from tubeloss.parts.folds import Folds
+from tubeloss.parts.threads import Workers
+
+logger = logging.getLogger(__name__)
+
+_MOST_LEVELS = 100
+_CROSS_FOLDS = 5
+_STOPPING_FOLDS = 7
+_CHUNK = 2048
+_MOST_REPORTED = 20_000
+
+
+@stored("mlp_tube")
+@dataclass(frozen=True)
+class MLPTube:
+    """Weights as plain arrays, so a model is the same whichever device trained it."""
+
+    embedding: Embedding
+    unit: float
+    kind: str
+    hidden: tuple[int, ...]
+    level: float
+    state: dict[str, Floats]
+
+    @property
+    def r(self) -> float:
+        return round(float(self.state["r"].mean()), 6)
+
+    def predict(self, X: Floats, workers: Workers) -> Tube:
+        with torch_threads(1):
+            return Tube(*workers.map_rows(lambda rows: self.by_member(rows).mean(0), X, _CHUNK).T)
+
+    @torch.no_grad()
+    def by_member(self, X: Floats) -> Floats:
+        """Return the tubes in shape (members, rows, 4)."""
+        x = torch.from_numpy(self.embedding.transform(X)).expand(len(self.state["r"]), -1, -1)
+        return torch.stack(self._network.tube(x), dim=-1).numpy() * self.unit
+
+    @cached_property
+    def _network(self) -> IntervalNetwork:
+        inputs, members = len(self.embedding.role), len(self.state["r"])
+        network = _build(self.kind, inputs, self.hidden, members, Aim(self.level, None, 0.0), 0)
+        network.load_state_dict({name: torch.tensor(v) for name, v in self.state.items()})
+        # In double precision a row's result does not depend on the rows that come with it.
+        return network.double()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_network"}
+
+
+@dataclass(frozen=True)
+class MLPLearner:
+    kind: str
+    hidden: tuple[int, ...]
+    members: int
+    schedule: Schedule
+    device: torch.device
+
+    def fit(
+        self,
+        rows: Rows,
+        folds: Folds,
+        is_cross: bool,
+        aim: Aim,
+        rng: np.random.Generator,
+        workers: Workers,
+    ) -> Learned:
+        """With ``is_cross``, each fold gets its own members, which neither train nor stop on it."""
+        logger.info("Training the network")
+        everything = np.arange(len(rows))
+        sample = rows.take(sample_of(rows.ordinary(everything), 10_000, rng))
+        embedding = Embedding.fit(sample.X, rows.categorical, _MOST_LEVELS)
+        unit = float(np.abs(sample.y).mean()) or 1.0
+        outer = folds.splits(_CROSS_FOLDS) if is_cross else [(everything, everything[:0])]
+        splits = [split for usable, _ in outer for split in self._stopping_splits(folds, usable)]
+        x = workers.map_rows(lambda X: embedding.transform(X).astype(np.float32), rows.X)
+        examples = Examples(x, rows.y / unit, rows.weight, rows.weight * ~rows.is_stray)
+        network = _build(self.kind, x.shape[1], self.hidden, len(splits), aim, new_seed(rng))
+        network.start_at(sample.y / unit)
+        with torch_threads(workers.count):
+            train(network, examples, splits, self.schedule, self.device, rng)
+            state = {name: values.numpy() for name, values in network.state_dict().items()}
+            model = MLPTube(embedding, unit, self.kind, self.hidden, aim.level, state)
+            if is_cross:
+                return _held_out(model, rows, [held for _, held in outer], self.members)
+            stopped_on = [held for _, held in splits[:_STOPPING_FOLDS]]
+            return _held_out(
+                model, rows, [sample_of(i, _MOST_REPORTED, rng) for i in stopped_on], 1
+            )
+
+    def _stopping_splits(self, folds: Folds, usable: Ints) -> list[tuple[Ints, Ints]]:
+        """Members stop on different rows, so that together they train on all of them."""
+        splits = Folds(folds.ids[usable]).splits(_STOPPING_FOLDS)
+        chosen = (splits[member % len(splits)] for member in range(self.members))
+        return [(usable[rest if len(rest) else held], usable[held]) for rest, held in chosen]
+
+
+def _build(
+    kind: str, inputs: int, hidden: tuple[int, ...], members: int, aim: Aim, seed: int
+) -> IntervalNetwork:
+    cls = IntervalNetwork.kinds[kind]
+    sizes = [inputs + cls.extra_inputs, *hidden, cls.outputs]
+    return cls(BatchedMLP(members, sizes, torch.Generator().manual_seed(seed)), members, aim)
+
+
+def _held_out(model: MLPTube, rows: Rows, folds: list[Ints], members_each: int) -> Learned:
+    def predict(fold: int) -> Floats:
+        own = slice(fold * members_each, (fold + 1) * members_each)
+        return Workers().map_rows(lambda X: model.by_member(X)[own].mean(0), rows.X[folds[fold]])
+
+    tubes = np.concatenate([predict(fold) for fold in range(len(folds))])
+    positions, first = np.unique(np.concatenate(folds), return_index=True)
+    return Learned(model, positions, Tube(*tubes[first].T))

@@ -1,0 +1,3 @@
+"""The tables' hard inputs, with this folder's `make`."""
+
+from tests.test_hard_inputs import *  # noqa: F403

@@ -1,0 +1,88 @@
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import tubeloss
+from tests.helpers import (
+    NEW,
+    check_raw_bounds_on_sinc,
+    check_released_file,
+    draw,
+    measure,
+    weights_are_not_copies,
+)
+from tubeloss import NeuralTubeRegressor
+
+
+@parametrize_with_checks(
+    [NeuralTubeRegressor(max_steps=120)], expected_failed_checks=weights_are_not_copies
+)
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("preset", ["default", "paper"])
+def test_raw_bounds_reach_the_true_widths(preset):
+    check_raw_bounds_on_sinc(NeuralTubeRegressor, preset=preset)
+
+
+def test_plain_network_closes_in_on_a_strong_signal(make):
+    X, y = draw(2000, lambda rng, n: 0.1 * rng.normal(size=n))
+    model = make(preset="paper", max_steps=1000).fit(X, y)
+    assert model.held_out_.mean_width < 0.5
+
+
+def test_members_differ_and_their_mean_is_calibrated(make):
+    model = make(n_members=3).fit(*draw(2000))
+    members = model.fitted_.model.by_member(np.float32(NEW[0][:10]))
+    assert members.shape == (3, 10, 4)
+    assert members.std(axis=0).min() > 0
+    assert measure(model, *NEW)[0] == pytest.approx(0.9, abs=0.04)
+
+
+def test_fit_leaves_torch_as_it_was(make):
+    before = torch.get_num_threads(), torch.get_rng_state()
+    with torch.no_grad():
+        make(n_jobs=1).fit(*draw(200))
+    assert torch.get_num_threads() == before[0]
+    assert torch.equal(torch.get_rng_state(), before[1])
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_model_from_a_gpu_is_the_same_after_loading(make, tmp_path):
+    model = make(device="cuda").fit(*draw(500))
+    model.save(tmp_path / "m.tube")
+    assert np.array_equal(tubeloss.load(tmp_path / "m.tube").predict(NEW[0]), model.predict(NEW[0]))
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"preset": "fast"},
+        {"n_members": 0},
+        {"hidden_layer_sizes": (8, 0)},
+        {"device": "abacus"},
+        {"learning_rate": 0},
+    ],
+)
+def test_bad_setting_is_named(make, setting):
+    with pytest.raises(ValueError, match=f"{next(iter(setting))} must"):
+        make(**setting).fit(*draw(30))
+
+
+def test_released_file_still_gives_its_intervals():
+    check_released_file("neural")
+
+
+def test_commands_work_and_never_load_lightgbm(houses, tmp_path):
+    pd.concat(houses, axis=1).to_csv(tmp_path / "t.csv", index=False)
+    for command in ["fit t.csv --target price -o m.tube --model neural", "predict m.tube t.csv"]:
+        python = [sys.executable, "-X", "importtime", "-m", "tubeloss", *command.split()]
+        result = subprocess.run(python, cwd=tmp_path, capture_output=True, text=True, check=True)
+        assert "lightgbm" not in result.stderr
+    assert len(result.stdout.splitlines()) == 401

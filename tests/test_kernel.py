@@ -1,0 +1,105 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from tests.helpers import (
+    NEW,
+    check_raw_bounds_on_sinc,
+    draw,
+    measure,
+    sinc_with_skewed_noise,
+    weights_are_not_copies,
+)
+from tubeloss import KernelTubeRegressor, tube_gradient
+
+
+@parametrize_with_checks([KernelTubeRegressor()], expected_failed_checks=weights_are_not_copies)
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
+
+
+def test_raw_bounds_reach_the_true_widths():
+    check_raw_bounds_on_sinc(KernelTubeRegressor)
+
+
+def test_descent_bends_each_bound_on_its_own():
+    """The noise turns from left-skewed to right-skewed, which no centre and scale can follow."""
+
+    def sample(n, seed):
+        rng = np.random.default_rng(seed)
+        x = rng.uniform(-1, 1, (n, 1))
+        return x, np.where(x[:, 0] > 0, 1, -1) * (rng.exponential(size=n) - 0.8)
+
+    def steepest_local_gradient(regularization):
+        model = KernelTubeRegressor(calibration="none", r=0.5, bandwidth=0.7, random_state=0)
+        model.set_params(regularization=regularization).fit(*sample(6000, 0))
+        x, y = sample(40_000, 1)
+        gradient = np.array(tube_gradient(y, *model.predict_interval(x).T))
+        return max(
+            np.abs(gradient[:, side].mean(axis=1)).max() for side in (x[:, 0] > 0.3, x[:, 0] < -0.3)
+        )
+
+    assert steepest_local_gradient("auto") < 0.02 < 0.04 < steepest_local_gradient(1e9)
+
+
+@pytest.mark.parametrize(("kernel", "degree"), [("linear", 1), ("poly", 2)])
+def test_bounds_have_the_kernel_s_shape(kernel, degree):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(1, 3, (800, 1))
+    model = KernelTubeRegressor(kernel=kernel, degree=degree, limits=None, random_state=0)
+    model.fit(x, 4 * x[:, 0] ** degree + rng.normal(size=800))
+    grid = np.linspace(0.5, 3.5, 20)
+    bounds = model.predict_interval(grid[:, None])
+    assert np.diff(bounds, n=degree + 1, axis=0) == pytest.approx(0, abs=1e-4)
+    assert bounds.mean(axis=1) == pytest.approx(4 * grid**degree, abs=1.0)
+
+
+def test_nystrom_is_close_to_exact():
+    exact, sampled = (
+        KernelTubeRegressor(n_landmarks=n, random_state=0).fit(*draw(800)) for n in ("auto", 100)
+    )
+    assert len(exact.fitted_.model.kernel.landmarks) == 800
+    assert measure(sampled, *NEW) == pytest.approx(measure(exact, *NEW), rel=0.03)
+
+
+def test_delta_lowers_coverage_by_twice_itself():
+    model = KernelTubeRegressor(delta=0.05, calibration="none", random_state=0)
+    model.fit(*sinc_with_skewed_noise(4000, 0))
+    assert measure(model, *sinc_with_skewed_noise(20_000, 1))[0] == pytest.approx(0.8, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"kernel": "sigmoid"},
+        {"degree": 0},
+        {"bandwidth": -1},
+        {"regularization": 0},
+        {"n_landmarks": 1.5},
+    ],
+)
+def test_bad_setting_is_named(setting):
+    with pytest.raises(ValueError, match=f"{next(iter(setting))} must"):
+        KernelTubeRegressor(**setting).fit(*draw(30))
+
+
+def test_without_torch_only_the_network_fails_and_says_what_to_install():
+    script = """
+import sys
+class NoTorch:
+    def find_spec(self, name, *_):
+        if name == "torch":
+            raise ModuleNotFoundError(name=name)
+sys.meta_path.insert(0, NoTorch())
+import tubeloss
+X, y = [[i] for i in range(20)], [i % 7 for i in range(20)]
+for name in ["TubeRegressor", "KernelTubeRegressor", "NeuralTubeRegressor"]:
+    getattr(tubeloss, name)().fit(X, y)
+    print(name)
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.stdout.split() == ["TubeRegressor", "KernelTubeRegressor"]
+    assert result.stderr.endswith('pip install ".[torch]"\n')
