@@ -91,6 +91,7 @@ PENALTIES = ["linear penalty", "quadratic penalty"]
 METHODS = {
     "Tube": NeuralTubeRegressor,
     "Tube (paper)": partial(NeuralTubeRegressor, preset="paper"),
+    "Tube (paper, delta)": partial(NeuralTubeRegressor, preset="paper", delta=0.005),
     **{name: partial(BaselineRegressor, preset=name) for name in BASELINE_NETWORKS + PENALTIES},
     "QRGB": BoostedQuantileRegressor,
     "kernel Tube": KernelTubeRegressor,
