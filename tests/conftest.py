@@ -1,3 +1,5 @@
+import sys
+import warnings
 from functools import partial
 
 import numpy as np
@@ -6,6 +8,7 @@ import pytest
 from hypothesis import settings
 
 import tubeloss
+from tubeloss.cli.app import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -46,3 +49,22 @@ def make(request):
     if request.param == "kernel":
         return partial(tubeloss.KernelTubeRegressor, random_state=0)
     return partial(tubeloss.TubeRegressor, preset=request.param, random_state=0)
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capfd, houses, new_houses, house_model):
+    """Run a command in a folder that holds train.csv, new.csv and m.tube."""
+    monkeypatch.chdir(tmp_path)
+    pd.concat(houses, axis=1).to_csv("train.csv", index=False)
+    pd.concat(new_houses, axis=1).to_csv("new.csv", index=False)
+    house_model.save("m.tube")
+
+    def run(command, code=0):
+        monkeypatch.setattr(sys, "argv", ["tubeloss", *command.split()])
+        with warnings.catch_warnings(action="default"), pytest.raises(SystemExit) as stop:
+            main()
+        output = capfd.readouterr()
+        assert stop.value.code == code, output.err
+        return output
+
+    return run

@@ -60,3 +60,45 @@ def run_examples(page):
     names = {}
     exec("\n".join(blocks), names)
     return names
+
+
+def long_table(values, freq="D"):
+    """Lay out one series a row of `values`, on dates or, without `freq`, on integers."""
+    count, length = np.shape(values)
+    ds = pd.date_range("2020-01-01", periods=length, freq=freq) if freq else np.arange(length)
+    names = [f"s{i:0{len(str(count - 1))}}" for i in range(count)]
+    return pd.DataFrame(
+        {"unique_id": np.repeat(names, length), "ds": np.tile(ds, count), "y": np.ravel(values)}
+    )
+
+
+def seasonal_panel(count, length):
+    rng = np.random.default_rng(0)
+    week = rng.normal(0, 4, (count, 7))[:, np.arange(length) % 7]
+    return 50 + week + rng.normal(size=(count, length))
+
+
+def band(result, shape, level=95):
+    return np.array(
+        [result[f"tube-{side}-{level}"].to_numpy().reshape(shape) for side in ("lo", "hi")]
+    )
+
+
+def check_forecaster_round_trip(kind, folder):
+    y = seasonal_panel(30, 174)
+    df = long_table(y[:, :170])
+    is_new = df["ds"] > "2020-06-10"
+    model = tubeloss.TubeForecaster(4, kind, random_state=0).fit(df[~is_new])
+    model.update(df[is_new & (df["ds"] < "2020-06-15")]).save(folder / "m.tube")
+    loaded, rest = tubeloss.load(folder / "m.tube"), df[df["ds"] >= "2020-06-15"]
+    result = model.update(rest).predict()
+    assert loaded.update(rest).predict().equals(result)
+    lower, upper = band(result, (30, 4))
+    assert ((lower <= y[:, 170:]) & (y[:, 170:] <= upper)).mean() > 0.88
+    assert (upper - lower).mean() < 5
+
+
+def check_released_forecaster(name):
+    stored = pd.read_csv(ROOT / f"tests/released/{name}.csv")
+    result = tubeloss.load(ROOT / f"tests/released/{name}.tube").predict(stored)
+    assert result.iloc[:, 2:].to_numpy() == pytest.approx(stored.iloc[:, 2:5].to_numpy(), rel=1e-5)

@@ -2,33 +2,12 @@ import io
 import json
 import subprocess
 import sys
-import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import tubeloss
-from tubeloss.cli.app import main
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capfd, houses, new_houses, house_model):
-    """Run a command in a folder that holds train.csv, new.csv and m.tube."""
-    monkeypatch.chdir(tmp_path)
-    pd.concat(houses, axis=1).to_csv("train.csv", index=False)
-    pd.concat(new_houses, axis=1).to_csv("new.csv", index=False)
-    house_model.save("m.tube")
-
-    def run(command, code=0):
-        monkeypatch.setattr(sys, "argv", ["tubeloss", *command.split()])
-        with warnings.catch_warnings(action="default"), pytest.raises(SystemExit) as stop:
-            main()
-        output = capfd.readouterr()
-        assert stop.value.code == code, output.err
-        return output
-
-    return run
 
 
 def intervals(output):
@@ -98,6 +77,16 @@ def test_cells_come_back_as_typed_but_never_as_formulas(run, tmp_path):
     ]
     assert output.err.count("Warning") == 1
     assert np.isfinite(intervals(output)).all()
+
+
+def test_missing_code_in_the_target(run, houses):
+    houses[0].assign(price=houses[1].mask(houses[1].index < 9, -9999)).to_csv(
+        "coded.csv", index=False
+    )
+    command = "fit coded.csv --target price -o own.tube --preset fast"
+    assert "--na 'price=-9999'" in run(command, code=1).err
+    assert "Left out 9 of 400" in run(f"{command} --na price=-9999").err
+    assert "from 400 rows" in run(f"{command} --na price=").err
 
 
 def test_empty_targets_are_counted(run, houses):

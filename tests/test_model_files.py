@@ -10,7 +10,7 @@ import pytest
 from sklearn.linear_model import Ridge
 
 import tubeloss
-from tests.helpers import check_released_file
+from tests.helpers import check_released_file, check_released_forecaster
 from tubeloss.parts import archive
 
 
@@ -51,6 +51,10 @@ def test_settings_and_fresh_calibration_are_kept(houses, new_houses, tmp_path):
 @pytest.mark.parametrize("name", ["table", "kernel"])
 def test_released_files_still_give_their_intervals(name):
     check_released_file(name)
+
+
+def test_released_forecaster_still_gives_its_forecast():
+    check_released_forecaster("forecaster")
 
 
 def test_truncated_or_flipped_bytes(saved, house_model, houses):

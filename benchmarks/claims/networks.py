@@ -187,7 +187,7 @@ class Pair:
     r = 0.5
 
     def predict(self, X, workers):
-        ends = [self.lower.predict(X, workers).lower, self.upper.predict(X, workers).upper]
+        ends = [self.lower.predict(X, workers).split, self.upper.predict(X, workers).split]
         middle = np.mean(ends, axis=0)
         half = np.maximum(np.ptp(ends, axis=0), self.thinnest) / 2
         return Tube(middle - half, middle, middle + half, middle)

@@ -69,7 +69,9 @@ def conformal_trials(lab):
 
 
 def tcr_against_cqr(lab):
-    totals = conformal_trials(lab).pivot_table(index=["seed", "table"], columns="method")
+    totals = conformal_trials(lab).pivot(
+        index=["seed", "table"], columns="method", values=["coverage", "width", "seconds"]
+    )
     lines, ratios = ["Over CQR on two networks, on four tables."], {}
     for method in [*reversed(OURS), "two heads"]:
         width, time = ratios[method] = [

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tubeloss import metrics
+    from tubeloss.estimators.forecaster import TubeForecaster
     from tubeloss.estimators.kernel import KernelTubeRegressor
     from tubeloss.estimators.neural import NeuralTubeRegressor
     from tubeloss.estimators.regressor import TubeRegressor
@@ -18,6 +19,7 @@ __all__ = [
     "Calibration",
     "KernelTubeRegressor",
     "NeuralTubeRegressor",
+    "TubeForecaster",
     "TubeRegressor",
     "calibrate",
     "choose_r",
@@ -32,6 +34,7 @@ _HOMES = {
     "Calibration": "parts.calibration",
     "KernelTubeRegressor": "estimators.kernel",
     "NeuralTubeRegressor": "estimators.neural",
+    "TubeForecaster": "estimators.forecaster",
     "TubeRegressor": "estimators.regressor",
     "calibrate": "parts.calibration",
     "choose_r": "maths.shift",
@@ -39,7 +42,7 @@ _HOMES = {
     "tube_gradient": "maths.loss",
     "tube_loss": "maths.loss",
 }
-_SUBMODULES = {"metrics", "torch"}
+_SUBMODULES = {"metrics", "plot", "torch"}
 
 
 def __getattr__(name: str) -> Any:

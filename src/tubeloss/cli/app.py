@@ -2,14 +2,31 @@
 
 import sys
 import warnings
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from tubeloss import __version__
-from tubeloss.cli.options import Source
+from tubeloss.cli.options import (
+    Aggregate,
+    DateFormat,
+    Decimal,
+    Encoding,
+    Forecaster,
+    Jobs,
+    Learner,
+    Level,
+    Missing,
+    MissingValues,
+    Model,
+    Output,
+    Preset,
+    Seed,
+    Source,
+    Table,
+    check_level,
+)
 from tubeloss.cli.terminal import note
 
 app = typer.Typer(
@@ -18,48 +35,6 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-
-
-class Learner(StrEnum):
-    default = "default"
-    kernel = "kernel"
-    neural = "neural"
-
-
-class Preset(StrEnum):
-    default = "default"
-    fast = "fast"
-    paper = "paper"
-
-
-class DecimalMark(StrEnum):
-    point = "."
-    comma = ","
-
-
-def _check_level(level: float | None) -> float | None:
-    if level is not None and not 0 < level < 1:
-        raise typer.BadParameter("give a fraction between 0 and 1, such as 0.9 for 90%.")
-    return level
-
-
-_READING = "Reading the table"
-Table = Annotated[Path, typer.Argument(metavar="TABLE", help="A CSV, TSV or Parquet file.")]
-Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A file that `tubeloss fit` wrote.")]
-Level = Annotated[
-    float | None,
-    typer.Option(help="Share of rows to cover.", show_default="the model's", callback=_check_level),
-]
-Jobs = Annotated[int | None, typer.Option(help="Threads to use.", show_default="all", min=1)]
-Encoding = Annotated[
-    str | None, typer.Option(help="Text encoding, such as cp1251.", rich_help_panel=_READING)
-]
-Decimal = Annotated[
-    DecimalMark | None, typer.Option(help="Decimal mark.", rich_help_panel=_READING)
-]
-DateFormat = Annotated[
-    str | None, typer.Option(help="Format of dates, such as %d/%m/%Y.", rich_help_panel=_READING)
-]
 
 
 def _show_version(asked: bool) -> None:
@@ -83,7 +58,7 @@ def fit(
     target: Annotated[str, typer.Option(help="The column to predict.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="Where to save the model.")],
     level: Annotated[
-        float, typer.Option(help="Share of rows to cover.", callback=_check_level)
+        float, typer.Option(help="Share of rows to cover.", callback=check_level)
     ] = 0.9,
     model: Annotated[
         Learner, typer.Option(help="kernel and neural are the paper's two learners.")
@@ -91,39 +66,36 @@ def fit(
     preset: Annotated[
         Preset, typer.Option(help="fast is wider and sooner; paper is the plain neural network.")
     ] = Preset.default,
-    seed: Annotated[int, typer.Option(help="The same seed gives the same model.", min=0)] = 0,
+    seed: Seed = 0,
     jobs: Jobs = None,
     encoding: Encoding = None,
     decimal: Decimal = None,
     date_format: DateFormat = None,
+    na: MissingValues = None,
 ) -> None:
     """Learn intervals for one column of a table from its other columns."""
     from tubeloss.cli.fit import make_estimator, run_fit
 
     estimator = make_estimator(model.value, preset.value, level, jobs, seed)
-    run_fit(estimator, Source(table, encoding, decimal, date_format), target, output)
+    run_fit(estimator, Source(table, encoding, decimal, date_format, na), target, output)
 
 
 @app.command()
 def predict(
     model: Model,
     table: Table,
-    output: Annotated[
-        Path | None,
-        typer.Option(
-            "--output", "-o", help="A CSV, TSV or Parquet file.", show_default="CSV on stdout"
-        ),
-    ] = None,
+    output: Output = None,
     level: Level = None,
     jobs: Jobs = None,
     encoding: Encoding = None,
     decimal: Decimal = None,
     date_format: DateFormat = None,
+    na: MissingValues = None,
 ) -> None:
     """Add the columns prediction, lower and upper to a table."""
     from tubeloss.cli.predict import run_predict
 
-    run_predict(model, Source(table, encoding, decimal, date_format), output, level, jobs)
+    run_predict(model, Source(table, encoding, decimal, date_format, na), output, level, jobs)
 
 
 @app.command()
@@ -139,11 +111,75 @@ def evaluate(
     encoding: Encoding = None,
     decimal: Decimal = None,
     date_format: DateFormat = None,
+    na: MissingValues = None,
 ) -> None:
     """Measure coverage and width on rows that the model has not seen."""
     from tubeloss.cli.evaluate import run_evaluate
 
-    run_evaluate(model, Source(table, encoding, decimal, date_format), target, level, jobs, as_json)
+    run_evaluate(
+        model, Source(table, encoding, decimal, date_format, na), target, level, jobs, as_json
+    )
+
+
+@app.command()
+def forecast(
+    table: Table,
+    time: Annotated[str, typer.Option(help="The column of dates or step numbers.")],
+    target: Annotated[str, typer.Option(help="The column to forecast.")],
+    horizon: Annotated[int, typer.Option(help="Steps to forecast.", min=1)],
+    id_col: Annotated[
+        str, typer.Option("--id", help="The column that names the series.", show_default=False)
+    ] = "unique_id",
+    level: Annotated[
+        float, typer.Option(help="Share of values to cover.", callback=check_level)
+    ] = 0.95,
+    output: Output = None,
+    plot: Annotated[Path | None, typer.Option(help="Draw a fan chart: PNG, SVG or PDF.")] = None,
+    backtest: Annotated[
+        bool, typer.Option("--backtest", help="Also report coverage on the latest windows.")
+    ] = False,
+    windows: Annotated[int, typer.Option(help="Windows of the backtest.", min=1)] = 3,
+    future: Annotated[
+        Path | None, typer.Option(help="A table of features known for the steps ahead.")
+    ] = None,
+    static: Annotated[
+        list[str] | None, typer.Option(help="A column that is fixed for each series; repeatable.")
+    ] = None,
+    freq: Annotated[str | None, typer.Option(help="Resample to this: h, D, W, MS, ...")] = None,
+    aggregate: Annotated[Aggregate | None, typer.Option(help="Merge rows of one time.")] = None,
+    missing: Annotated[Missing | None, typer.Option(help="What a time with no row means.")] = None,
+    season: Annotated[
+        int | None, typer.Option(help="Steps in a season; 1 for none.", min=1)
+    ] = None,
+    model: Annotated[Forecaster, typer.Option(help="The networks need torch.")] = Forecaster.auto,
+    seed: Seed = 0,
+    jobs: Jobs = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    date_format: DateFormat = None,
+    na: MissingValues = None,
+) -> None:
+    """Forecast one series or many, with an interval at every step."""
+    from tubeloss import TubeForecaster
+    from tubeloss.cli.forecast import run_forecast
+
+    forecaster = TubeForecaster(
+        horizon,
+        model.value,
+        confidence_level=level,
+        season_length=season,
+        freq=int(freq) if freq and freq.isdigit() else freq,
+        id_col=id_col,
+        time_col=time,
+        target_col=target,
+        static_features=static,
+        missing=missing and missing.value,
+        aggregate=aggregate and aggregate.value,
+        n_jobs=jobs,
+        random_state=seed,
+    )
+    source = Source(table, encoding, decimal, date_format, na)
+    run_forecast(forecaster, source, future, output, plot, windows if backtest else 0)
 
 
 @app.command()

@@ -14,11 +14,19 @@ from tubeloss.maths.checks import first_few
 
 
 def open_table(source: Source) -> Reader:
-    return Reader(read_cells(source.path, source.encoding), source.decimal, source.date_format)
+    cells = read_cells(source.path, source.encoding)
+    na: dict[str | None, list[str]] = {}
+    for entry in source.na or []:
+        name, is_named, value = entry.rpartition("=")
+        na.setdefault(cells.find(name) if is_named else None, []).append(value.strip())
+    return Reader(cells, source.decimal, source.date_format, na)
 
 
 def open_model(path: Path, jobs: int | None) -> Any:
-    return load(path).set_params(n_jobs=jobs)
+    model = load(path)
+    if not hasattr(model, "predict_interval"):
+        raise ValueError(f"{path} holds a forecaster. Open it in Python with tubeloss.load.")
+    return model.set_params(n_jobs=jobs)
 
 
 def features_for(model: Any, reader: Reader, target: str | None = None) -> pd.DataFrame:
@@ -30,7 +38,7 @@ def features_for(model: Any, reader: Reader, target: str | None = None) -> pd.Da
 
 def known_targets(reader: Reader, name: str) -> pd.Series:
     """Return the target without its empty cells, and say how many there were."""
-    values = reader.numbers(name)
+    values = reader.target(name)
     empty = values.index[values.isna()]
     if len(empty) == len(values):
         raise ValueError(f"The table has no rows with a value in column {name!r}.")

@@ -1,17 +1,17 @@
 """What all table estimators share: encoding, calibration, intervals and saving."""
 
 import logging
-import os
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, check_random_state
+from sklearn.utils.validation import check_is_fitted
 
+from tubeloss.estimators.common import TubeEstimator
 from tubeloss.estimators.holdout import (
     HeldOut,
     calibration_method,
@@ -23,9 +23,9 @@ from tubeloss.estimators.holdout import (
 from tubeloss.estimators.sample import Features, Labelled, Sample, make_sample
 from tubeloss.learners.base import Aim, Learned, sample_of
 from tubeloss.learners.plans import LARGE_TABLE
-from tubeloss.maths.checks import Floats, check_delta, check_level, check_r
+from tubeloss.maths.checks import Floats, check_level
 from tubeloss.maths.loss import Tube
-from tubeloss.parts.archive import stored, write_archive
+from tubeloss.parts.archive import stored
 from tubeloss.parts.calibration import Calibrator, Limits, resolve_limits
 from tubeloss.parts.fingerprint import Fingerprint, hash_rows
 from tubeloss.parts.grid import Grid
@@ -55,18 +55,11 @@ class Fitted:
     held_out: HeldOut | None
 
 
-class BaseTubeRegressor(RegressorMixin, BaseEstimator, ABC):  # type: ignore[misc]
+class BaseTubeRegressor(RegressorMixin, TubeEstimator, ABC):  # type: ignore[misc]
     """A subclass stores its arguments, names its ``_kind`` and implements `_learn`."""
 
-    _kind: ClassVar[str]
     _cross_up_to: ClassVar[int] = LARGE_TABLE
-    confidence_level: float
-    r: float | str
-    delta: float | str
     calibration: str
-    limits: Any
-    n_jobs: int | None
-    random_state: Any
 
     @abstractmethod
     def _learn(
@@ -99,7 +92,7 @@ class BaseTubeRegressor(RegressorMixin, BaseEstimator, ABC):  # type: ignore[mis
         groups : array-like of shape (n,), optional
             Rows of one group stay in one fold, so that coverage holds for new groups.
         """
-        aim, rng = self._aim(), _generator(self.random_state)
+        aim, rng = self._aim(), self._generator()
         data = Labelled.check(X, y, sample_weight, groups)
         method = calibration_method(self.calibration, len(data.y) > self._cross_up_to)
         limits = resolve_limits(self.limits, data.y.min())
@@ -181,27 +174,6 @@ class BaseTubeRegressor(RegressorMixin, BaseEstimator, ABC):  # type: ignore[mis
         features = self._features(X)
         return self._recognises(features, as_target(y, len(features.encoded))[0])
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to a file without pickle. Open it with `tubeloss.load`."""
-        check_is_fitted(self)
-        params = self.get_params(deep=False)
-        if not isinstance(self.random_state, int | np.integer):
-            params["random_state"] = None
-        # The number of threads belongs to the machine, not to the model.
-        write_archive(
-            path, self._kind, {"params": params | {"n_jobs": None}, "fitted": self.fitted_}
-        )
-
-    @classmethod
-    def _import_stored_classes(cls) -> None:
-        """Import the learner, if this module leaves that until it is needed."""
-
-    @classmethod
-    def _from_state(cls, state: dict[str, Any]) -> Self:
-        estimator = cls(**state["params"])
-        estimator.fitted_ = state["fitted"]
-        return estimator
-
     @property
     def r_(self) -> float:
         """The shift that was used."""
@@ -231,13 +203,6 @@ class BaseTubeRegressor(RegressorMixin, BaseEstimator, ABC):  # type: ignore[mis
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
         return tags
-
-    def _aim(self) -> Aim:
-        return Aim(
-            check_level(self.confidence_level),
-            None if self.r == "auto" else check_r(self.r),
-            0.0 if self.delta == "auto" else check_delta(self.delta),
-        )
 
     def _learn_with_delta(
         self, sample: Sample, aim: Aim, rng: np.random.Generator, workers: Workers
@@ -293,9 +258,3 @@ def _grid(sample: Sample, learned: Learned) -> Grid:
     """Look at training rows only: split calibration's rows must not shape the intervals."""
     width = float(np.mean(learned.tube.upper - learned.tube.lower)) * sample.target.spread
     return Grid.find(sample.y, width)
-
-
-def _generator(random_state: Any) -> np.random.Generator:
-    if isinstance(random_state, np.random.Generator):
-        return random_state
-    return np.random.default_rng(check_random_state(random_state).randint(2**31 - 1))

@@ -107,5 +107,5 @@ class NeuralTubeRegressor(BaseTubeRegressor):
         return learner.fit(sample.rows, folds, sample.method == "cross", aim, rng, workers)
 
     @classmethod
-    def _import_stored_classes(cls) -> None:
+    def _import_stored_classes(cls, params: dict[str, Any]) -> None:
         import tubeloss.learners.networks.mlp  # noqa: F401

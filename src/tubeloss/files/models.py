@@ -10,6 +10,7 @@ _ESTIMATORS = {
     "table": "TubeRegressor",
     "kernel": "KernelTubeRegressor",
     "neural": "NeuralTubeRegressor",
+    "forecaster": "TubeForecaster",
 }
 
 
@@ -22,11 +23,13 @@ def load(path: str | os.PathLike[str]) -> Any:
         If the file is truncated, altered, foreign or from a newer release.
     """
 
-    def builder(kind: str) -> Any:
+    def build(kind: str, params: dict[str, Any]) -> Any:
         if kind not in _ESTIMATORS:
             raise ModelFileError(f"{path} holds a {kind!r} model. Upgrade tubeloss to open it.")
         cls = getattr(tubeloss, _ESTIMATORS[kind])
-        cls._import_stored_classes()
-        return cls._from_state
+        cls._import_stored_classes(params)
+        return cls(**params)
 
-    return read_archive(path, builder)
+    estimator, fitted = read_archive(path, build)
+    estimator.fitted_ = fitted
+    return estimator

@@ -1,7 +1,8 @@
 """Turn a file's text cells into numbers, dates and categories."""
 
 import warnings
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -18,6 +19,7 @@ _NO_NUMBER = ["none", "na", "-", "--", "?", "."]
 _TRUTH = {"true": 1.0, "false": 0.0}
 _UNITS = "^[$€£¥] ?|[ \u00a0]?[$€£¥%]$"
 _SPACES = " '\u00a0\u202f\u2019"
+_NINES = [99, 999, 9999, 99999, 999999]
 _MOSTLY = 0.8
 _EVIDENCE_ROWS = 2000
 
@@ -35,11 +37,30 @@ class Reader:
     cells: Cells
     decimal: str | None = None
     date_format: str | None = None
+    # Further spellings of a missing value, by column; those under None hold in every column.
+    na: dict[str | None, list[str]] = field(default_factory=dict)
+
+    def target(self, name: str) -> pd.Series:
+        """Return a target's numbers, unless one of them looks like a code for missing."""
+        values = self.numbers(name)
+        if name in self.na or values.dtype.kind not in "iuf":
+            return values
+        is_code = values.abs().isin(_NINES)
+        others = values[~is_code].dropna()
+        low, high = others.min(), others.max()
+        for code, count in values[is_code].value_counts().items() if others.nunique() > 2 else []:
+            if count > 1 and max(code - high, low - code) > high - low:
+                raise ValueError(
+                    f"Column {name!r} is {code:g} in {count:,} rows, far from its other values "
+                    f"({low:g} to {high:g}). If that means missing, add --na '{name}={code:g}'. "
+                    f"If it is real, add --na '{name}='."
+                )
+        return values
 
     def infer(self, name: str) -> pd.Series:
         """Return a training column as what most of its cells are."""
         if self.cells.delimiter is None:
-            return self.cells.frame[name]
+            return self._stored(name)
         text = self._text(name)
         sample = text.dropna().iloc[:: 1 + len(text) // _EVIDENCE_ROWS]
         sample = _bare(sample[~sample.str.lower().isin(_NO_NUMBER)])
@@ -63,12 +84,27 @@ class Reader:
         """Return the column that a model needs, with the type that it had in training."""
         name = self.cells.find(column.name)
         if self.cells.delimiter is None:
-            return self.cells.frame[name]
+            return self._stored(name)
         if column.kind == "category":
             return self.labels(name, column.levels)
         return {"number": self.numbers, "date": self.dates}.get(column.kind, self._text)(name)
 
     def numbers(self, name: str) -> pd.Series:
+        values = self._numbers(name)
+        codes = pd.to_numeric(pd.Series(self._na_in(name), dtype=object), errors="coerce").dropna()
+        return values.mask(values.isin(codes)) if len(codes) else values
+
+    def _stored(self, name: str) -> pd.Series:
+        """Return a column of a format that has types of its own."""
+        cells = self.cells.frame[name]
+        if cells.dtype.kind in "iuf":
+            return self.numbers(name)
+        return cells.mask(cells.astype(str).isin(self._na_in(name))) if self.na else cells
+
+    def _na_in(self, name: str) -> list[str]:
+        return self.na.get(None, []) + self.na.get(name, [])
+
+    def _numbers(self, name: str) -> pd.Series:
         if self.cells.delimiter is None:
             return self.cells.frame[name]
         text = self._text(name)
@@ -81,43 +117,56 @@ class Reader:
         if lowered.dropna().isin(list(_TRUTH)).all():
             return lowered.map(_TRUTH).astype(float)
         bare = _bare(text.mask(lowered.isin(_NO_NUMBER)))
-        is_number = bare.str.fullmatch(_number_pattern(self._decimal) + "|-?inf")
+        is_number = bare.str.fullmatch(f"(?:{_number_pattern(self._decimal)}|-?inf)")
         _refuse(name, text, bare.notna() & ~is_number.fillna(False), "numbers")
         digits = bare.str.replace(
             f"[{_SPACES}{',' if self._decimal == '.' else '.'}]", "", regex=True
         )
         return _as_floats(digits.str.replace(",", "."))
 
-    def dates(self, name: str) -> pd.Series:
+    def dates(self, name: str, cost: Callable[[pd.Series], float] | None = None) -> pd.Series:
+        """Where both day first and month first fit, a far lower ``cost`` decides."""
         text = self._text(name)
         present = text.dropna()
         formats = self._date_formats(present.iloc[0]) if len(present) else ["ISO8601"]
         readings = [
-            pd.to_datetime(text, format=form, errors="coerce", utc=True) for form in formats
+            pd.to_datetime(text, format=form, errors="coerce", utc=True).dt.tz_localize(None)
+            for form in formats
         ]
-        best, *others = sorted(readings, key=lambda dates: -dates.count())
+        other, best = (sorted(readings, key=lambda dates: dates.count())[i] for i in (0, -1))
         _refuse(name, text, text.notna() & best.isna(), "dates (see --date-format)")
-        if any(other.count() == best.count() and not other.equals(best) for other in others):
+        if other.count() < best.count() or other.equals(best):
+            return best
+        costs = [cost(dates) if cost else 0.0 for dates in readings]
+        if not 2 * min(costs) < max(costs):
             raise ValueError(
                 f"The dates in column {name!r} can be read day first or month first. "
                 f"Choose with --date-format '{formats[0]}' or '{formats[1]}'."
             )
-        return best.dt.tz_localize(None)
+        return readings[np.argmin(costs)]
+
+    def names(self, name: str) -> pd.Series:
+        """Return identifiers as they were typed. Only an empty one is missing: NA is a name."""
+        if self.cells.delimiter is None:
+            return self.cells.frame[name]
+        text = self.cells.frame[name].str.strip()
+        return text.mask(text == "").astype(object)
 
     def labels(self, name: str, known: list[str]) -> pd.Series:
         """Spell each label as the model knows it, or else as the file most often does."""
         text = self.cells.frame[name]
+        missing = _MISSING + self._na_in(name)
         typed = list(text.value_counts().index)
         spelling = {fold(label): label.strip() for label in reversed(typed)}
         spelling |= {fold(label): label for label in reversed(known)}
         meaning = {
-            label: None if label.strip() in _MISSING else spelling[fold(label)] for label in typed
+            label: None if label.strip() in missing else spelling[fold(label)] for label in typed
         }
         return text.astype(object).map(meaning | {label: label for label in known})
 
     def _text(self, name: str) -> pd.Series:
         text = self.cells.frame[name].str.strip()
-        return text.mask(text.isin(_MISSING))
+        return text.mask(text.isin(_MISSING + self._na_in(name)))
 
     def _date_formats(self, example: str) -> list[str]:
         if self.date_format or ISO_DATE.fullmatch(example):
@@ -150,7 +199,9 @@ class Reader:
 
 def _bare(text: pd.Series) -> pd.Series:
     """Drop currency and percent signs, and write minus signs plainly."""
-    signed = text.str.replace("\u2212", "-").str.replace(r"^\((.*)\)$", r"-\1", regex=True)
+    signed = text.str.replace("\u2212", "-")
+    # Accountants put negative amounts in brackets.
+    signed = signed.mask(signed.str.match(r"\(.*\)$").fillna(False), "-" + signed.str.slice(1, -1))
     return signed.str.replace("^-[$€£¥] ?", "-", regex=True).str.replace(_UNITS, "", regex=True)
 
 

@@ -47,6 +47,16 @@ def choose_r(residuals: ArrayLike, confidence_level: float = 0.9) -> float:
     return constant_tube(sample, check_level(confidence_level)).r
 
 
+def equal_tail_r(sample: Floats, level: float) -> float:
+    """Return the shift at which a constant tube misses as often below as above."""
+    lower, split, upper = np.quantile(sample, [(1 - level) / 2, 0.5, (1 + level) / 2])
+    return (
+        float(np.clip((split - lower) / (upper - lower), _R_MARGIN, 1 - _R_MARGIN))
+        if upper > lower
+        else 0.5
+    )
+
+
 def constant_tube(
     sample: Floats,
     level: float,

@@ -49,16 +49,16 @@ def stored(tag: str) -> Callable[[Class], Class]:
     return register
 
 
-def write_archive(path: str | os.PathLike[str], kind: str, state: Any) -> None:
+def write_archive(path: str | os.PathLike[str], kind: str, params: Any, fitted: Any) -> None:
     members: dict[str, bytes] = {}
-    tree = _pack(state, members)
+    trees = {"params": _pack(params, members), "fitted": _pack(fitted, members)}
     manifest = {
         "format": "tubeloss",
         "format_version": FORMAT_VERSION,
         "written_by": __version__,
         "kind": kind,
         "checksums": {name: _checksum(data) for name, data in members.items()},
-        "state": tree,
+        **trees,
     }
     members[_MANIFEST] = json.dumps(manifest, allow_nan=False).encode()
     members[_MANIFEST_CHECKSUM] = _checksum(members[_MANIFEST]).encode()
@@ -69,15 +69,16 @@ def write_archive(path: str | os.PathLike[str], kind: str, state: Any) -> None:
             archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED, compresslevel=3)
 
 
-def read_archive(path: str | os.PathLike[str], builder: Callable[[str], Any]) -> Any:
-    """Verify a model file and return ``builder(kind)(state)``.
+def read_archive(path: str | os.PathLike[str], build: Callable[[str, Any], Any]) -> tuple[Any, Any]:
+    """Verify a model file, and return ``build(kind, params)`` and the fitted state.
 
-    ``builder`` runs before the state is unpacked, so it can import the stored classes.
+    ``build`` runs before that state is unpacked, so it can import the stored classes.
     """
     with open(path, "rb") as file:
         try:
             manifest, members = _verified(path, zipfile.ZipFile(file))
-            return builder(manifest["kind"])(_unpack(manifest["state"], members))
+            built = build(manifest["kind"], _unpack(manifest["params"], members))
+            return built, _unpack(manifest["fitted"], members)
         except ModelFileError:
             raise
         except _DAMAGE as error:

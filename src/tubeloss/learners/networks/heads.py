@@ -1,6 +1,7 @@
 """What a network's outputs mean, how they are trained, and how they are judged."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -77,7 +78,8 @@ class IntervalNetwork(nn.Module, ABC):
         width = (upper - lower).abs()
         half = torch.where(batch.y < split, split - lower, upper - split).clamp_min(1e-9)
         distance = (batch.y - split).abs()
-        stretch = torch.quantile(distance / half, self.aim.level, dim=1, keepdim=True)
+        scores = (distance / half).where(batch.weight > 0, torch.nan)
+        stretch = scores.nanquantile(self.aim.level, dim=1, keepdim=True).nan_to_num(1.0)
         # A few rows cannot vouch for a stretch, and it would hide an overfitted, thin tube.
         stretch = stretch ** (batch.y.shape[1] / (batch.y.shape[1] + _ROWS_TO_VOUCH))
         miss = (distance - stretch * half).clamp_min(0)
@@ -167,29 +169,30 @@ class CentredNetwork(IntervalNetwork, kind="centred"):
 
     def backward(self, batch: Batch) -> None:
         raw = self.body(batch.x)
-        with torch.no_grad():
-            centre, scale, below, above = self._read(raw)
-            z = (batch.y - centre) / scale
-            d_lower, d_upper = slopes(
-                z - self.start[..., 0], -below, 0.0, above, self.aim.level, self.aim.delta
-            )
-            pulls = [
-                z.clamp(-_HUBER_BEND, _HUBER_BEND).neg_(),
-                (1 - z.abs().clamp_max_(_LONGEST_PULL)).mul_(_SCALE_PULL),
-                d_lower.mul_(-_TUBE_PULL),
-                d_upper.mul_(_TUBE_PULL),
-            ]
-            gradient = torch.stack(pulls, dim=-1).mul_(batch.weight[..., None] / z.shape[1])
-        raw.backward(gradient)
+        # Dozens of tiny operations, which NumPy runs several times faster than torch.
+        outputs, start, y, weight = (
+            values.numpy(force=True) for values in (raw, self.start, batch.y, batch.weight)
+        )
+        centre, scale, below, above = _read_centred(outputs, start, np.exp)
+        z = (y - centre) / scale
+        d_lower, d_upper = slopes(
+            z - start[..., 0], -below, 0.0, above, self.aim.level, self.aim.delta
+        )
+        gradient = np.empty_like(outputs)
+        gradient[..., 0] = -z.clip(-_HUBER_BEND, _HUBER_BEND)
+        gradient[..., 1] = _SCALE_PULL * (1 - np.minimum(np.abs(z), _LONGEST_PULL))
+        gradient[..., 2], gradient[..., 3] = -_TUBE_PULL * d_lower, _TUBE_PULL * d_upper
+        gradient *= weight[..., None] / y.shape[1]
+        raw.backward(torch.from_numpy(gradient).to(raw.device))
 
     def tube(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        centre, scale, below, above = self._read(self.body(x))
+        centre, scale, below, above = _read_centred(self.body(x), self.start)
         split = centre + self.start[..., 0] * scale
         return split - below * scale, split, split + above * scale, centre + self.mean * scale
 
     def review(self, batch: Batch) -> None:
         raw = self.body(batch.x)
-        centre, scale, _, _ = self._read(raw)
+        centre, scale, _, _ = _read_centred(raw, self.start)
         self.mean.copy_(_ratio_of_totals(batch.y - centre, scale, batch.weight))
         drift = raw[..., 2:].mean(dim=1).clamp(-_LOG_RANGE, _LOG_RANGE).exp().cpu().numpy()
         for member, tube in enumerate(
@@ -199,10 +202,11 @@ class CentredNetwork(IntervalNetwork, kind="centred"):
             self.start[member, 0] = torch.tensor(tube.as_start() / np.r_[1, drift[member]])
             self.r[member] = tube.r
 
-    def _read(self, raw: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        sizes = raw[..., 1:].clamp(-_LOG_RANGE, _LOG_RANGE).exp()
-        below, above = (sizes[..., 1:] * self.start[..., 1:]).unbind(-1)
-        return raw[..., 0], sizes[..., 0], below, above
+
+def _read_centred(raw: Any, start: Any, exp: Callable[[Any], Any] = torch.exp) -> tuple[Any, ...]:
+    """Return the centre, the scale and both half-widths, from tensors or from arrays."""
+    sizes = exp(raw.clip(-_LOG_RANGE, _LOG_RANGE))
+    return raw[..., 0], sizes[..., 1], sizes[..., 2] * start[..., 1], sizes[..., 3] * start[..., 2]
 
 
 def _constant_tubes(standard: Tensor, weight: Tensor, aim: Aim) -> list[ConstantTube]:

@@ -2,8 +2,6 @@
 
 import logging
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +10,7 @@ from tubeloss.learners.base import Aim, Learned, Rows, new_seed, sample_of
 from tubeloss.learners.embedding import Embedding
 from tubeloss.learners.networks.bodies import BatchedMLP
 from tubeloss.learners.networks.heads import IntervalNetwork
+from tubeloss.learners.networks.stored import StoredNetwork
 from tubeloss.learners.networks.trainer import Examples, Schedule, torch_threads, train
 from tubeloss.maths.checks import Floats, Ints
 from tubeloss.maths.loss import Tube
@@ -30,19 +29,13 @@ _MOST_REPORTED = 20_000
 
 @stored("mlp_tube")
 @dataclass(frozen=True)
-class MLPTube:
-    """Weights as plain arrays, so a model is the same whichever device trained it."""
-
+class MLPTube(StoredNetwork):
     embedding: Embedding
     unit: float
     kind: str
     hidden: tuple[int, ...]
     level: float
     state: dict[str, Floats]
-
-    @property
-    def r(self) -> float:
-        return round(float(self.state["r"].mean()), 6)
 
     def predict(self, X: Floats, workers: Workers) -> Tube:
         with torch_threads(1):
@@ -54,16 +47,9 @@ class MLPTube:
         x = torch.from_numpy(self.embedding.transform(X)).expand(len(self.state["r"]), -1, -1)
         return torch.stack(self._network.tube(x), dim=-1).numpy() * self.unit
 
-    @cached_property
-    def _network(self) -> IntervalNetwork:
+    def _untrained(self) -> IntervalNetwork:
         inputs, members = len(self.embedding.role), len(self.state["r"])
-        network = _build(self.kind, inputs, self.hidden, members, Aim(self.level, None, 0.0), 0)
-        network.load_state_dict({name: torch.tensor(v) for name, v in self.state.items()})
-        # In double precision a row's result does not depend on the rows that come with it.
-        return network.double()
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_network"}
+        return _build(self.kind, inputs, self.hidden, members, Aim(self.level, None, 0.0), 0)
 
 
 @dataclass(frozen=True)
@@ -96,8 +82,7 @@ class MLPLearner:
         network = _build(self.kind, x.shape[1], self.hidden, len(splits), aim, new_seed(rng))
         network.start_at(sample.y / unit)
         with torch_threads(workers.count):
-            train(network, examples, splits, self.schedule, self.device, rng)
-            state = {name: values.numpy() for name, values in network.state_dict().items()}
+            state = train(network, examples, splits, self.schedule, self.device, rng)
             model = MLPTube(embedding, unit, self.kind, self.hidden, aim.level, state)
             if is_cross:
                 return _held_out(model, rows, [held for _, held in outer], self.members)

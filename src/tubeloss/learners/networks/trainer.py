@@ -32,7 +32,10 @@ class Schedule:
 
 
 class Examples(NamedTuple):
-    """All rows. ``typical`` is the weight with strays at zero, for what strays would mislead."""
+    """All rows, with one target or several each.
+
+    ``typical`` is the weight with strays at zero, for what strays would mislead.
+    """
 
     x: Floats
     y: Floats
@@ -70,8 +73,8 @@ def train(
     schedule: Schedule,
     device: torch.device,
     rng: np.random.Generator,
-) -> None:
-    """Leave ``network`` on the CPU, each member as it was at its best on its held-out rows.
+) -> dict[str, Floats]:
+    """Return the state of ``network``, each member as it was at its best on its held-out rows.
 
     What is judged and kept is a running average of the weights. The first tube competes too.
     """
@@ -80,10 +83,11 @@ def train(
     )
 
     def batch(index: Tensor, weights: Tensor) -> Batch:
-        return Batch(x[index], y[index], weights[index])
+        return Batch(x[index], y[index].flatten(1), weights[index].flatten(1))
 
+    check_rows = min(_CHECK_ROWS, 10 * _CHECK_ROWS // y[0].numel())
     seen, held = (
-        batch(_padded([sample_of(rows, _CHECK_ROWS, rng) for rows in side]).to(device), typical)
+        batch(_padded([sample_of(rows, check_rows, rng) for rows in side]).to(device), typical)
         for side in zip(*splits, strict=True)
     )
     network.to(device)
@@ -108,8 +112,7 @@ def train(
                 average(averaged, live, step)
     else:
         best.check(network, seen, held)
-    network.load_state_dict(best.state)
-    network.cpu()
+    return {name: values.cpu().numpy() for name, values in best.state.items()}
 
 
 class _Best:
@@ -129,7 +132,9 @@ class _Best:
         improved = scores < self.scores
         self.scores[improved] = scores[improved]
         for name, values in self.averaged.state_dict().items():
-            self.state[name][improved] = values[improved]
+            # A lone member's layers need no member axis.
+            members = improved if len(improved) > 1 else improved.expand(len(values))
+            self.state[name][members] = values[members]
         self.checks_since_progress = 0 if improved.any() else self.checks_since_progress + 1
         return self.checks_since_progress
 

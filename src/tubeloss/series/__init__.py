@@ -1,0 +1,1 @@
+"""Forecasting: series on a regular grid, their forecasts, and calibration for each step."""

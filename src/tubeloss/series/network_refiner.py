@@ -1,0 +1,66 @@
+"""`model="lstm"`, `"gru"` and `"tcn"`: both bounds from one network, on the shared trainer."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tubeloss.learners.base import Aim, sample_of
+from tubeloss.learners.embedding import Embedding
+from tubeloss.learners.networks.sequences import SequenceShape, SequenceTube, fit_sequence_tube
+from tubeloss.learners.networks.trainer import Examples, Schedule, torch_threads
+from tubeloss.maths.checks import Floats
+from tubeloss.maths.loss import Tube
+from tubeloss.parts.archive import stored
+from tubeloss.parts.threads import Workers
+from tubeloss.series.cases import Cases, Lesson
+
+_MOST_CASES = 400_000
+_STOPPING_SHARE = 0.25
+
+
+@stored("network_refiner")
+@dataclass(frozen=True)
+class NetworkRefiner:
+    embedding: Embedding
+    network: SequenceTube
+
+    @property
+    def r(self) -> float:
+        return self.network.r
+
+    def predict(self, cases: Cases, workers: Workers) -> Tube:
+        def predict(origins: np.ndarray) -> Floats:
+            return self.network.predict(_inputs(cases.take(origins), self.embedding))
+
+        with torch_threads(1):
+            tubes = workers.map_rows(predict, np.arange(len(cases.X)), 256)
+        return Tube(*np.moveaxis(tubes, -1, 0))
+
+
+def fit_network_refiner(
+    body: str, head: str, lesson: Lesson, aim: Aim, rng: np.random.Generator, workers: Workers
+) -> NetworkRefiner:
+    h = lesson.y.shape[1]
+    origins = sample_of(np.flatnonzero(lesson.known.any(axis=1)), _MOST_CASES // h, rng)
+    cases, known = lesson.cases.take(origins), lesson.known[origins]
+    sample = cases.X[known]
+    embedding = Embedding.fit(sample[:: 1 + len(sample) // 20_000], cases.categorical)
+    x = workers.map_rows(lambda i: _inputs(cases.take(i), embedding), np.arange(len(origins)), 256)
+    # Training stops on the latest origins, never on random ones.
+    order = np.argsort(lesson.lateness[origins, 0], kind="stable")
+    cut = max(1, int(len(order) * (1 - _STOPPING_SHARE)))
+    split = order[:cut], order[min(cut, len(order) - 1) :]
+    y = np.where(known, lesson.y[origins], 0).clip(-100, 100)
+    shape = SequenceShape(body, head, cases.lags.shape[1], h, len(embedding.role))
+    steps = int(np.clip(8 * np.sqrt(known.sum()), 150, 2000))
+    schedule = Schedule(steps, batch_size=64, learning_rate=0.005, weight_decay=0.1)
+    examples = Examples(x, y, known * 1.0, known * 1.0)
+    return NetworkRefiner(
+        embedding, fit_sequence_tube(shape, examples, split, schedule, aim, rng, workers)
+    )
+
+
+def _inputs(cases: Cases, embedding: Embedding) -> Floats:
+    """One row an origin: its recent values, then each step's features."""
+    by_step = embedding.transform(cases.X.reshape(-1, cases.X.shape[2])).reshape(len(cases.X), -1)
+    return np.column_stack([np.arcsinh(cases.lags / 2), by_step]).astype(np.float32)

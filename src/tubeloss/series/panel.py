@@ -1,0 +1,111 @@
+"""Many series as one flat array. A position in it is also the origin of a forecast."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from tubeloss.maths.checks import Floats, Ints, Mask
+from tubeloss.parts.archive import stored
+
+_MOST_POINTS = 200_000_000
+
+
+@stored("panel")
+@dataclass(frozen=True)
+class Panel:
+    """Series ``i`` is ``y[edges[i]:edges[i + 1]]``, from tick ``first_ticks[i]``.
+
+    Gaps are NaN. A series begins and ends with a value, or is empty.
+    """
+
+    y: Floats
+    covariates: Floats
+    edges: Ints
+    first_ticks: Ints
+
+    @classmethod
+    def of(cls, n_series: int, series: Ints, ticks: Ints, y: Floats, covariates: Floats) -> "Panel":
+        """Lay out observations, none of them NaN, in any order."""
+        first, last = np.full(n_series, 2**62), np.full(n_series, -(2**62))
+        np.minimum.at(first, series, ticks)
+        np.maximum.at(last, series, ticks)
+        edges = np.r_[0, np.cumsum(np.where(last >= first, last - first + 1, 0))]
+        if edges[-1] > min(_MOST_POINTS, 100 * len(y) + 10_000):
+            raise ValueError(
+                f"{len(y):,} values are spread over {edges[-1]:,} steps. Check for a mistyped "
+                "time, or set a coarser freq= (--freq)."
+            )
+        positions = edges[series] + ticks - first[series]
+        flat = np.full(edges[-1], np.nan)
+        known = np.full((edges[-1], covariates.shape[1]), np.nan, np.float32)
+        flat[positions], known[positions] = y, covariates
+        return cls(flat, known, edges, np.where(last >= first, first, 0))
+
+    def __len__(self) -> int:
+        return len(self.first_ticks)
+
+    @property
+    def lengths(self) -> Ints:
+        return np.diff(self.edges)
+
+    @property
+    def last_ticks(self) -> Ints:
+        return self.first_ticks + self.lengths - 1
+
+    @cached_property
+    def series(self) -> Ints:
+        """The series of each position."""
+        return np.repeat(np.arange(len(self), dtype=np.int32), self.lengths)
+
+    @cached_property
+    def observed(self) -> Ints:
+        return np.flatnonzero(~np.isnan(self.y))
+
+    def history(self, positions: Ints) -> Ints:
+        """The number of points up to and including each position."""
+        return positions - self.edges[self.series[positions]] + 1
+
+    def ticks(self, positions: Ints) -> Ints:
+        return self.first_ticks[self.series[positions]] + self.history(positions) - 1
+
+    def ahead(self, values: Floats, origins: Ints, h: int) -> Floats:
+        """Return the next ``h`` of ``values`` after each origin, NaN past its series' end."""
+        positions = origins[:, None] + np.arange(1, h + 1)
+        result = values.take(positions, axis=0, mode="clip")
+        result[positions >= self.edges[self.series[origins] + 1, None]] = np.nan
+        return result
+
+    def observations(self, kept: Mask | slice = slice(None)) -> tuple[Ints, Ints, Floats, Floats]:
+        positions = self.observed[kept]
+        return (
+            self.series[positions],
+            self.ticks(positions),
+            self.y[positions],
+            self.covariates[positions],
+        )
+
+    def until(self, tick: int) -> "Panel":
+        return Panel.of(len(self), *self.observations(self.ticks(self.observed) <= tick))
+
+    def filled(self, y: Floats, season: int) -> Floats:
+        """Bridge the gaps in ``y``, following the season before.
+
+        Origins are never in a gap, so both ends of a gap are known by the time it is used.
+        """
+        gaps, known = np.flatnonzero(np.isnan(self.y)), self.observed
+        if len(gaps) == 0:
+            return y
+        y = y.copy()
+        y[gaps] = np.interp(gaps, known, y[known])
+        before = known[np.searchsorted(known, gaps) - 1]
+        after = known[np.searchsorted(known, gaps)]
+        is_short = (self.history(before) > season) & (after - before <= season)
+        gaps, before, after = gaps[is_short], before[is_short], after[is_short]
+        progress = (gaps - before) / (after - before)
+        chord = (1 - progress) * y[before - season] + progress * y[after - season]
+        y[gaps] += y[gaps - season] - chord
+        return y
+
+    def __getstate__(self) -> dict[str, object]:
+        return dict(vars(replace(self)))

@@ -1,0 +1,73 @@
+import io
+from pathlib import Path
+
+import matplotlib.image
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests.helpers import long_table, seasonal_panel
+from tubeloss import TubeForecaster
+
+pytestmark = pytest.mark.filterwarnings("ignore:The history is too short")
+SHOPS = "--time day --target sales --id shop --horizon 4"
+NAMES = {"unique_id": "shop", "ds": "day", "y": "sales"}
+
+
+def table(output):
+    return pd.read_csv(io.StringIO(output.out), dtype={"shop": str}, keep_default_na=False)
+
+
+def test_panel_with_future_backtest_and_plot(run):
+    df = long_table(seasonal_panel(2, 124)).rename(columns=NAMES)
+    df["shop"] = df["shop"].map({"s0": "007", "s1": "NA"})
+    df["promo"] = np.random.default_rng(0).random(248) < 0.3
+    df["sales"] += 30 * df["promo"]
+    past, future = df[df["day"] < "2020-04-30"], df[df["day"] >= "2020-04-30"]
+    past.to_csv("past.csv", index=False)
+    future.drop(columns="sales").to_csv("future.csv", index=False, sep=";", date_format="%d.%m.%Y")
+    output = run(
+        f"forecast past.csv {SHOPS} --future future.csv --backtest --plot fan.png --level 0.8"
+    )
+    model = TubeForecaster(4, id_col="shop", time_col="day", target_col="sales", random_state=0)
+    expected = (
+        model.set_params(future_features=["promo"], confidence_level=0.8).fit(past).predict(future)
+    )
+    result = table(output)
+    assert list(result) == list(expected)
+    assert list(result["shop"]) == list(future["shop"])
+    assert result.iloc[:, 2:].to_numpy() == pytest.approx(expected.iloc[:, 2:].to_numpy())
+    assert "of 24 values" in output.err
+    assert matplotlib.image.imread("fan.png").std() > 0
+
+
+@pytest.mark.parametrize("form", ["%m/%d/%Y", "%d/%m/%Y"])
+def test_ambiguous_dates_take_the_regular_reading(run, form):
+    df = long_table(seasonal_panel(1, 72), "MS").drop(columns="unique_id")
+    df.to_csv("months.csv", index=False, date_format=form)
+    result = table(run("forecast months.csv --time ds --target y --horizon 2"))
+    assert list(result["ds"]) == ["2026-01-01", "2026-02-01"]
+    assert "unique_id" not in result
+
+
+def test_resampling_and_absent_days(run):
+    sales = np.random.default_rng(0).poisson(1, (1, 280))
+    df = long_table(sales).rename(columns=NAMES)
+    df[df["sales"] > 0].to_csv("sales.csv", index=False)
+    assert "--missing" in run(f"forecast sales.csv {SHOPS}", code=1).err
+    assert table(run(f"forecast sales.csv {SHOPS} --missing zero"))["tube"].mean() == pytest.approx(
+        1, abs=0.3
+    )
+    assert "--aggregate" in run(f"forecast sales.csv {SHOPS} --freq W", code=1).err
+    weekly = table(run(f"forecast sales.csv {SHOPS} --freq W --aggregate sum"))
+    assert weekly["tube"].mean() == pytest.approx(7, abs=2)
+
+
+def test_destroyed_timestamps_are_refused_by_row(run):
+    Path("meter.csv").write_text(
+        "t,kwh\n10/12/2012 11:30,0.1\n" + "00:00.0,0.6\n30:00.0,0.2\n" * 40
+    )
+    assert (
+        "rows 3 ('00:00.0')"
+        in run("forecast meter.csv --time t --target kwh --horizon 2", code=1).err
+    )
