@@ -13,7 +13,7 @@ from joblib import Memory
 from benchmarks.claims.jobs import verdict
 from benchmarks.pages import claims_table, fill, geometric_mean, machine, markdown
 from benchmarks.protocol import THREADS, measure
-from benchmarks.series_methods import LEVEL, METHODS, OURS
+from benchmarks.series_methods import LEVEL, METHODS, OURS, TRAINING_SECONDS
 from tubeloss import TubeForecaster
 
 PAGE = "forecast-benchmarks.md"
@@ -48,8 +48,12 @@ def on_single(method, name, folder):
     y = series["y"]
     # Peers are told the season. tubeloss gets the times, and infers it.
     table = series.assign(unique_id=name, ds=series["ds"] if method in OURS else range(len(y)))
+    TRAINING_SECONDS.clear()
     bounds, seconds = timed(method, table[:-points], table[-points:], 1, seasons)
-    return measure(bounds, y[-points:], LEVEL) | {"seconds": seconds}
+    return measure(bounds, y[-points:], LEVEL) | {
+        "seconds": seconds,
+        "training": sum(TRAINING_SECONDS),
+    }
 
 
 def read_panel(name, folder, h):
@@ -127,11 +131,11 @@ def lstm_claim(results):
     for method in ["T-LSTM (plain)", "T-LSTM", "Q-LSTM (two heads)"]:
         wins, times = (
             (over_two_networks(method, "score") <= 1.01).sum(),
-            over_two_networks(method, "seconds"),
+            over_two_networks(method, "training"),
         )
         lines.append(
             f"{method}: as good an interval score on {wins} of 6, "
-            f"in {times.mean():.2f} ± {times.std():.2f} of the time"
+            f"in {times.mean():.2f} ± {times.std():.2f} of the training time"
         )
         holds[method] = wins >= 5, times.mean() <= 0.67
     claim = "T-LSTM beats two quantile LSTMs, and trains faster"
@@ -161,7 +165,7 @@ def main():
     for name, methods in PANEL_METHODS.items():
         rows = {method: cache(on_panel)(method, name, folder) for method in methods}
         fill(PAGE, name, markdown(pd.DataFrame(rows).T))
-    sizes = {f"{count:,} series": cache(on_many)(count) for count in (2500, 10_000, 20_000)}
+    sizes = {f"{count:,} series": cache(on_many)(count) for count in (10_000, 20_000, 40_000)}
     fill(PAGE, "many", markdown(pd.DataFrame(sizes).T))
     fill(PAGE, "machine", machine("statsforecast", "mlforecast", "lightgbm", "torch"))
 

@@ -1,5 +1,6 @@
 """Forecasters by name. Each gives (n, 2) bounds in the order of series, then time."""
 
+import time
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,6 +12,7 @@ from tubeloss import TubeForecaster
 from tubeloss.maths.loss import Tube
 
 LEVEL = 0.95
+TRAINING_SECONDS = []
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class QuantilePair:
 
 
 class HeadForecaster(TubeForecaster):
-    """The same inputs, LSTM and calibration, with other heads: one network for each."""
+    """The same inputs, LSTM and calibration, with any heads: one network for each."""
 
     heads = ()
 
@@ -34,7 +36,9 @@ class HeadForecaster(TubeForecaster):
         import benchmarks.claims.networks  # noqa: F401  It defines the quantile heads.
         from tubeloss.series.network_refiner import fit_network_refiner
 
+        start = time.perf_counter()
         fits = [fit_network_refiner("lstm", head, lesson, aim, rng, workers) for head in self.heads]
+        TRAINING_SECONDS.append(time.perf_counter() - start)
         return fits[0] if len(fits) == 1 else QuantilePair(*fits)
 
 
@@ -119,7 +123,7 @@ def mlforecast(train, test, h, seasons):
 
 OURS = {
     "tubeloss": tubeloss,
-    "T-LSTM": partial(tubeloss, model="lstm"),
+    "T-LSTM": partial(tubeloss, model="lstm", heads=["centred"]),
     "T-LSTM (plain)": partial(tubeloss, model="lstm", heads=["plain"]),
     "Q-LSTM (two networks)": partial(
         tubeloss, model="lstm", heads=["lower quantile", "upper quantile"]

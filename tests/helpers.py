@@ -46,12 +46,12 @@ def check_raw_bounds_on_sinc(cls, **params):
         assert width == pytest.approx(true_width, rel=0.1)
 
 
-def check_released_file(name):
+def check_released_file(name, target="price", tolerance=1e-5):
     stored = pd.read_csv(ROOT / f"tests/released/{name}.csv")
     model = tubeloss.load(ROOT / f"tests/released/{name}.tube")
     result = model.predict_frame(stored)
-    assert result.to_numpy() == pytest.approx(stored[list(result)].to_numpy(), rel=1e-5)
-    assert model.was_trained_on(stored, stored["price"])
+    assert result.to_numpy() == pytest.approx(stored[list(result)].to_numpy(), rel=tolerance)
+    assert model.was_trained_on(stored, stored[target])
 
 
 def run_examples(page):

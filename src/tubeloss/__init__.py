@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from tubeloss.estimators.kernel import KernelTubeRegressor
     from tubeloss.estimators.neural import NeuralTubeRegressor
     from tubeloss.estimators.regressor import TubeRegressor
+    from tubeloss.estimators.text_pair import TextPairTubeRegressor
     from tubeloss.files.models import load
     from tubeloss.maths.loss import tube_gradient, tube_loss
     from tubeloss.maths.shift import choose_r
@@ -19,6 +20,7 @@ __all__ = [
     "Calibration",
     "KernelTubeRegressor",
     "NeuralTubeRegressor",
+    "TextPairTubeRegressor",
     "TubeForecaster",
     "TubeRegressor",
     "calibrate",
@@ -34,6 +36,7 @@ _HOMES = {
     "Calibration": "parts.calibration",
     "KernelTubeRegressor": "estimators.kernel",
     "NeuralTubeRegressor": "estimators.neural",
+    "TextPairTubeRegressor": "estimators.text_pair",
     "TubeForecaster": "estimators.forecaster",
     "TubeRegressor": "estimators.regressor",
     "calibrate": "parts.calibration",

@@ -3,7 +3,7 @@
 import sys
 import warnings
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -66,6 +66,18 @@ def fit(
     preset: Annotated[
         Preset, typer.Option(help="fast is wider and sooner; paper is the plain neural network.")
     ] = Preset.default,
+    text_pair: Annotated[
+        tuple[str, str] | None, typer.Option(metavar="A B", help="Learn from two columns of text.")
+    ] = None,
+    encoder: Annotated[
+        str | None, typer.Option(help="The texts' encoder: a name or folder.")
+    ] = None,
+    minimum: Annotated[
+        float | None, typer.Option("--min", help="The target's lowest value.")
+    ] = None,
+    maximum: Annotated[
+        float | None, typer.Option("--max", help="The target's highest value.")
+    ] = None,
     seed: Seed = 0,
     jobs: Jobs = None,
     encoding: Encoding = None,
@@ -76,8 +88,15 @@ def fit(
     """Learn intervals for one column of a table from its other columns."""
     from tubeloss.cli.fit import make_estimator, run_fit
 
-    estimator = make_estimator(model.value, preset.value, level, jobs, seed)
-    run_fit(estimator, Source(table, encoding, decimal, date_format, na), target, output)
+    if (text_pair and model != Learner.default) or (encoder and not text_pair):
+        raise typer.BadParameter("--text-pair takes no --model, and --encoder needs --text-pair.")
+    params: dict[str, Any] = {"confidence_level": level, "n_jobs": jobs, "random_state": seed}
+    if encoder:
+        params["encoder"] = str(Path(encoder).resolve()) if Path(encoder).is_dir() else encoder
+    if minimum is not None or maximum is not None:
+        params["limits"] = minimum, maximum
+    estimator = make_estimator("text" if text_pair else model.value, preset.value, **params)
+    run_fit(estimator, Source(table, encoding, decimal, date_format, na), target, output, text_pair)
 
 
 @app.command()

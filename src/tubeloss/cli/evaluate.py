@@ -10,7 +10,7 @@ from scipy.stats import binomtest
 from tubeloss import metrics
 from tubeloss.cli.inputs import features_for, known_targets, open_model, open_table
 from tubeloss.cli.options import Source
-from tubeloss.cli.terminal import amount, note, percent
+from tubeloss.cli.terminal import amount, note, percent, progress
 
 _ROWS_FOR_FIFTHS = 100
 _TRAINING_ROWS = (
@@ -38,7 +38,8 @@ def run_evaluate(
         raise ValueError("The model does not know its target's name. Give it with --target.")
     target = reader.cells.find(target)
     y = known_targets(reader, target)
-    result = measure(model, features_for(model, reader, target).loc[y.index], y, level)
+    with progress():
+        result = measure(model, features_for(model, reader, target).loc[y.index], y, level)
     if result["training_rows"]:
         note(_TRAINING_ROWS)
     print(json.dumps(result, indent=2) if as_json else describe(result))
@@ -46,10 +47,10 @@ def run_evaluate(
 
 def measure(model: Any, X: pd.DataFrame, y: pd.Series, level: float | None) -> dict[str, Any]:
     level = level or model.confidence_level
-    lower, upper = model.predict_interval(X, level).T
+    bounds, is_training = model._interval_and_overlap(X, y, level)
+    lower, upper = bounds.T
     coverage = metrics.coverage(y, lower, upper)
     low, high = binomtest(round(coverage * len(y)), len(y)).proportion_ci()
-    is_training = model.was_trained_on(X, y)
     verdict = "short" if high < level else "above" if low > level else "holds"
     has_fifths = len(y) >= _ROWS_FOR_FIFTHS
     return {

@@ -17,6 +17,7 @@ _LEARNERS = {
     "default": ("TubeRegressor", ["default", "fast"]),
     "kernel": ("KernelTubeRegressor", ["default"]),
     "neural": ("NeuralTubeRegressor", ["default", "paper"]),
+    "text": ("TextPairTubeRegressor", ["default"]),
 }
 _TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx")
 _KIND_LABELS = {
@@ -24,18 +25,20 @@ _KIND_LABELS = {
     "category": "Categories",
     "date": "Dates",
     "duration": "Durations",
+    "text": "Texts",
     None: "Not used, being empty or different in every row",
 }
 
 
-def make_estimator(learner: str, preset: str, level: float, jobs: int | None, seed: int) -> Any:
+def make_estimator(learner: str, preset: str, **params: Any) -> Any:
     name, presets = _LEARNERS[learner]
-    check_choice(f"With --model {learner}, --preset", preset, presets)
-    options = {} if preset == "default" else {"preset": preset}
-    return getattr(tubeloss, name)(level, n_jobs=jobs, random_state=seed, **options)
+    check_choice(f"For the {learner} model, --preset", preset, presets)
+    return getattr(tubeloss, name)(**params, **({} if preset == "default" else {"preset": preset}))
 
 
-def run_fit(model: Any, source: Source, target: str, output: Path) -> None:
+def run_fit(
+    model: Any, source: Source, target: str, output: Path, text_pair: tuple[str, str] | None
+) -> None:
     check_output(output, source.path)
     if output.suffix.lower() in _TABLE_SUFFIXES:
         raise ValueError(f"{output} looks like a table, but fit writes a model. Try model.tube.")
@@ -43,7 +46,7 @@ def run_fit(model: Any, source: Source, target: str, output: Path) -> None:
     target = reader.cells.find(target)
     y = known_targets(reader, target)
     check_enough_rows(len(y), model.confidence_level)
-    X = _features(reader, target).loc[y.index]
+    X = (_texts(reader, text_pair, target) if text_pair else _features(reader, target)).loc[y.index]
     with progress():
         model.fit(X, y)
     model.predict_interval(X.iloc[:0])  # A model that cannot reach the level must not be saved.
@@ -51,10 +54,17 @@ def run_fit(model: Any, source: Source, target: str, output: Path) -> None:
     kinds = {column.name: column.kind for column in model.fitted_.schema.used}
     for kind, label in _KIND_LABELS.items():
         names = [name for name in reader.cells.frame if name != target and kinds.get(name) == kind]
-        if names:
+        if names and (kind or not text_pair):
             note(f"{label} ({len(names)}): {first_few(names, 8)}")
     note(f"Learned {target} from {len(y):,} rows. Saved {output}.")
     print(held_out_summary(model))
+
+
+def _texts(reader: Reader, pair: tuple[str, str], target: str) -> pd.DataFrame:
+    names = [reader.cells.find(name) for name in pair]
+    if len({*names, target}) < 3:
+        raise ValueError("--text-pair needs two different columns, and neither may be the target.")
+    return pd.DataFrame({name: reader.names(name) for name in names})
 
 
 def _features(reader: Reader, target: str) -> pd.DataFrame:

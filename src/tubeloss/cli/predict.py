@@ -6,7 +6,7 @@ import pandas as pd
 
 from tubeloss.cli.inputs import features_for, open_model, open_table
 from tubeloss.cli.options import Source, check_output
-from tubeloss.cli.terminal import note
+from tubeloss.cli.terminal import note, progress
 from tubeloss.files.cells import check_format, write_table
 
 
@@ -17,7 +17,8 @@ def run_predict(
         check_output(output, model_path, source.path)
         check_format(output)
     model, reader = open_model(model_path, jobs), open_table(source)
-    added = model.predict_frame(features_for(model, reader), level)
+    with progress():
+        added = model.predict_frame(features_for(model, reader), level)
     typed = reader.cells.frame.set_axis(reader.cells.headers, axis=1)
     while added.columns.isin(typed.columns).any():
         added = added.add_prefix("tube_")

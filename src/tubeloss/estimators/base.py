@@ -20,10 +20,10 @@ from tubeloss.estimators.holdout import (
     recalibrate_delta,
     set_aside,
 )
-from tubeloss.estimators.sample import Features, Labelled, Sample, make_sample
+from tubeloss.estimators.sample import Features, Labelled, Sample, make_sample, take_rows
 from tubeloss.learners.base import Aim, Learned, sample_of
 from tubeloss.learners.plans import LARGE_TABLE
-from tubeloss.maths.checks import Floats, check_level
+from tubeloss.maths.checks import Floats, Ints, check_level
 from tubeloss.maths.loss import Tube
 from tubeloss.parts.archive import stored
 from tubeloss.parts.calibration import Calibrator, Limits, resolve_limits
@@ -59,6 +59,8 @@ class BaseTubeRegressor(RegressorMixin, TubeEstimator, ABC):  # type: ignore[mis
     """A subclass stores its arguments, names its ``_kind`` and implements `_learn`."""
 
     _cross_up_to: ClassVar[int] = LARGE_TABLE
+    # The encoded columns that tell one row from another.
+    _identity: ClassVar[slice] = slice(None)
     calibration: str
 
     @abstractmethod
@@ -69,6 +71,12 @@ class BaseTubeRegressor(RegressorMixin, TubeEstimator, ABC):  # type: ignore[mis
 
     def _raw_tube(self, model: Any, features: Features, workers: Workers) -> Tube:
         return model.predict(features.encoded, workers)
+
+    def _infer_schema(self, frame: pd.DataFrame, is_named: bool) -> Schema:
+        return Schema.infer(frame, is_named)
+
+    def _encode(self, schema: Schema, frame: pd.DataFrame, rows: Ints | None = None) -> Floats:
+        return schema.encode(frame, rows)
 
     def _most_rows(self, n_rows: int, method: str) -> int:
         """Return how many of the rows the learner can make use of."""
@@ -97,11 +105,8 @@ class BaseTubeRegressor(RegressorMixin, TubeEstimator, ABC):  # type: ignore[mis
         method = calibration_method(self.calibration, len(data.y) > self._cross_up_to)
         limits = resolve_limits(self.limits, data.y.min())
         logger.info("Encoding the columns")
-        schema = Schema.infer(data.frame, is_table(X))
-        used = sample_of(np.arange(len(data.y)), self._most_rows(len(data.y), method), rng)
-        sample, fingerprint = make_sample(
-            data, used, schema, self._as_given(data.X, schema), method
-        )
+        schema = self._infer_schema(data.frame, is_table(X))
+        sample, fingerprint = self._sample(data, schema, method, rng)
         sample, aside = set_aside(sample, rng)
         with start_workers(self.n_jobs) as workers:
             learned, delta = self._learn_with_delta(sample, aim, rng, workers)
@@ -204,6 +209,15 @@ class BaseTubeRegressor(RegressorMixin, TubeEstimator, ABC):  # type: ignore[mis
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
         return tags
 
+    def _sample(
+        self, data: Labelled, schema: Schema, method: str, rng: np.random.Generator
+    ) -> tuple[Sample, Fingerprint]:
+        used = sample_of(np.arange(len(data.y)), self._most_rows(len(data.y), method), rng)
+        given = self._as_given(data.X, schema)
+        given = given if len(used) == len(data.y) else take_rows(given, used)
+        features = Features(self._encode(schema, data.frame, used), given)
+        return make_sample(data, used, features, schema.categorical, self._identity, method)
+
     def _learn_with_delta(
         self, sample: Sample, aim: Aim, rng: np.random.Generator, workers: Workers
     ) -> tuple[Learned, float]:
@@ -219,11 +233,17 @@ class BaseTubeRegressor(RegressorMixin, TubeEstimator, ABC):  # type: ignore[mis
             return recalibrate_delta(learn, sample.rows.y, aim.level)
         return learn(aim.delta), aim.delta
 
+    def _interval_and_overlap(self, X: Any, y: Any, level: float) -> tuple[Floats, bool]:
+        """`predict_interval` and `was_trained_on` from one encoding, which is slow for texts."""
+        level, features = self._usable_level(level), self._features(X)
+        is_training = self._recognises(features, as_target(y, len(features.encoded))[0])
+        return self._interval(self._tube(features), level), is_training
+
     def _features(self, X: Any) -> Features:
         check_is_fitted(self)
         schema = self.fitted_.schema
         frame = schema.align(as_frame(X), is_table(X), type(self).__name__)
-        return Features(schema.encode(frame), self._as_given(X, schema))
+        return Features(self._encode(schema, frame), self._as_given(X, schema))
 
     def _tube(self, features: Features) -> Tube:
         with start_workers(self.n_jobs) as workers:
@@ -250,7 +270,9 @@ class BaseTubeRegressor(RegressorMixin, TubeEstimator, ABC):  # type: ignore[mis
         return np.clip(np.column_stack([tube.lower, tube.upper]), *self.fitted_.limits)
 
     def _recognises(self, features: Features, y: Floats) -> bool:
-        _, hashes = hash_rows(features.encoded, self.fitted_.target.standardise(y))
+        _, hashes = hash_rows(
+            features.encoded[:, self._identity], self.fitted_.target.standardise(y)
+        )
         return self.fitted_.fingerprint.recognises(hashes)
 
 

@@ -13,7 +13,6 @@ from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.parts.fingerprint import Fingerprint, hash_rows
 from tubeloss.parts.folds import find_copies, join_groups
 from tubeloss.parts.inputs import as_frame, as_groups, as_target, as_weights
-from tubeloss.parts.schema import Schema
 from tubeloss.parts.target import Target, find_strays
 
 
@@ -82,19 +81,18 @@ class Sample:
 
 
 def make_sample(
-    data: Labelled, used: Ints, schema: Schema, given: Any, method: str
+    data: Labelled, used: Ints, features: Features, categorical: Mask, identity: slice, method: str
 ) -> tuple[Sample, Fingerprint]:
-    """Encode the rows at the sorted positions ``used``."""
-    y, weight = data.y[used], data.weight[used]
+    """``features`` are those of the rows at the sorted positions ``used``."""
+    y, weight, encoded = data.y[used], data.weight[used], features.encoded
     target = Target.describe(data.name, y)
     standard = target.standardise(y)
-    encoded = schema.encode(data.frame, used)
     named = None if data.groups is None else pd.factorize(data.groups[used])[0]
-    groups, is_copy, fingerprint = _identify(encoded, standard, named)
+    groups, is_copy, fingerprint = _identify(encoded[:, identity], standard, named)
     weight = np.maximum(weight / weight.mean(), 1e-12)
-    rows = Rows(encoded, standard, weight, schema.categorical, find_strays(standard), is_copy)
-    given = given if len(used) == len(data.y) else take_rows(given, used)
-    return Sample(rows, given, y, groups, target, method), fingerprint
+    categorical = np.pad(categorical, (0, encoded.shape[1] - len(categorical)))
+    rows = Rows(encoded, standard, weight, categorical, find_strays(standard), is_copy)
+    return Sample(rows, features.given, y, groups, target, method), fingerprint
 
 
 def _identify(encoded: Floats, y: Floats, named: Ints | None) -> tuple[Ints, Mask, Fingerprint]:

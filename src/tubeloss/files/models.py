@@ -11,6 +11,7 @@ _ESTIMATORS = {
     "kernel": "KernelTubeRegressor",
     "neural": "NeuralTubeRegressor",
     "forecaster": "TubeForecaster",
+    "text_pair": "TextPairTubeRegressor",
 }
 
 

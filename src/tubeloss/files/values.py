@@ -87,7 +87,8 @@ class Reader:
             return self._stored(name)
         if column.kind == "category":
             return self.labels(name, column.levels)
-        return {"number": self.numbers, "date": self.dates}.get(column.kind, self._text)(name)
+        readers = {"number": self.numbers, "date": self.dates, "text": self.names}
+        return readers.get(column.kind, self._text)(name)
 
     def numbers(self, name: str) -> pd.Series:
         values = self._numbers(name)
@@ -146,7 +147,7 @@ class Reader:
         return readings[np.argmin(costs)]
 
     def names(self, name: str) -> pd.Series:
-        """Return identifiers as they were typed. Only an empty one is missing: NA is a name."""
+        """Return names or texts as they were typed. Only an empty one is missing: NA is a name."""
         if self.cells.delimiter is None:
             return self.cells.frame[name]
         text = self.cells.frame[name].str.strip()

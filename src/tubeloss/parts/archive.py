@@ -128,6 +128,8 @@ def _pack(value: Any, members: dict[str, bytes]) -> Any:
             return {"array": member("npy", buffer.getvalue())}
         case np.generic():
             return _pack(value.item(), members)
+        case os.PathLike():
+            return os.fspath(value)
         case str() if len(value) > _LONGEST_INLINE_TEXT:
             return {"text": member("txt", value.encode())}
         case float() if not math.isfinite(value):

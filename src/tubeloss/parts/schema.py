@@ -14,7 +14,7 @@ from pandas.api.types import infer_dtype
 from tubeloss.maths.checks import Floats, Ints, Mask, first_few
 from tubeloss.parts.archive import stored
 
-Kind = Literal["number", "category", "date", "duration", "unused"]
+Kind = Literal["number", "category", "date", "duration", "text", "unused"]
 
 ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?")
 _KINDS: dict[str, Kind] = {

@@ -30,6 +30,8 @@ _TIME_BLOCKS = 6
 # With fewer separate errors than this, they all go to calibration and nothing more is learned.
 _SCANT = 500
 _CHUNK_CASES = 400_000
+# Counted further, the length of the history would tell the date, and learners would use it so.
+_SHORT_HISTORY = 25
 _ENOUGH_LATE = 1000
 _TOO_SHORT = "The series are too short to learn their errors from. Give 30 points or more."
 
@@ -185,7 +187,7 @@ def _cases(
         np.log(steps),
         -np.log(steps),
         -growth,
-        -np.log(np.minimum(panel.history(origins), 100))[:, None],
+        -np.log(np.minimum(panel.history(origins), _SHORT_HISTORY))[:, None],
     ]
     static = table.static[panel.series[origins], None]
     parts = [

@@ -1,0 +1,1 @@
+"""Text pairs: embedding, pair features, and their learner."""

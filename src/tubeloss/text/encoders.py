@@ -1,0 +1,105 @@
+"""Sentence encoders: a pretrained one by name or folder, or any callable."""
+
+import logging
+import os
+from collections.abc import Callable
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tubeloss.maths.checks import Floats
+from tubeloss.parts.extras import needs_extra
+
+logger = logging.getLogger(__name__)
+
+DEFAULT_ENCODER = "Xenova/all-MiniLM-L6-v2"
+_ALIASES = dict.fromkeys(
+    ["all-MiniLM-L6-v2", "sentence-transformers/all-MiniLM-L6-v2"], DEFAULT_ENCODER
+)
+_BATCH = 256
+_PROGRESS_EVERY = 8 * _BATCH
+
+
+class Pretrained:
+    """An ONNX encoder, run by fastembed. One that fastembed does not know is mean-pooled."""
+
+    def __init__(self, name: str, threads: int) -> None:
+        # Both libraries read these when they are imported.
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+        os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+        with needs_extra("text"):
+            from fastembed import TextEmbedding
+            from fastembed.common.model_description import ModelSource, PoolingType
+
+        folder = name if os.path.isdir(name) else None
+        if name.lower() not in {
+            known["model"].lower() for known in TextEmbedding.list_supported_models()
+        }:
+            file = (
+                "model.onnx"
+                if folder and Path(folder, "model.onnx").exists()
+                else "onnx/model.onnx"
+            )
+            TextEmbedding.add_custom_model(
+                name, PoolingType.MEAN, True, ModelSource(hf=name), 0, file
+            )
+        try:
+            self.model = TextEmbedding(
+                name, str(_cache_folder()), threads, specific_model_path=folder
+            )
+        except Exception as error:  # The hub, the tokenizer and onnxruntime share no error class.
+            raise OSError(
+                f"The encoder {name!r} could not be {'opened' if folder else 'downloaded'} "
+                f"({error}). "
+                "Check its name and the connection to huggingface.co, or give a folder that holds "
+                "onnx/model.onnx and its tokenizer files."
+            ) from error
+
+    def __call__(self, texts: list[str]) -> Floats:
+        return np.array(list(self.model.embed(texts, batch_size=32)))
+
+    def count_too_long(self, texts: list[str]) -> int:
+        limit = self.model.model.tokenizer.truncation["max_length"]  # type: ignore[attr-defined]
+        # A token is at least a character, so most texts need no second look.
+        return sum(
+            self.model.token_count(text) >= limit for text in texts if len(text) >= limit - 2
+        )
+
+
+def open_encoder(encoder: Any, threads: int) -> Callable[[list[str]], Any]:
+    if callable(encoder):
+        return encoder
+    if not isinstance(encoder, str | os.PathLike):
+        raise ValueError(f"encoder must be a name, a folder or a callable; got {encoder!r}.")
+    name = os.fspath(encoder)
+    return _pretrained(_ALIASES.get(name, name), threads)
+
+
+def embed(texts: list[str], encoder: Callable[[list[str]], Any]) -> Floats:
+    """Return unit vectors. Give the texts in order of length, so that batches pad little."""
+    parts = []
+    for start in range(0, len(texts), _BATCH):
+        if start % _PROGRESS_EVERY == 0:
+            logger.info("Embedding texts: %s of %s done", f"{start:,}", f"{len(texts):,}")
+        batch = texts[start : start + _BATCH]
+        vectors = np.asarray(encoder(batch), np.float32)
+        if vectors.ndim != 2 or len(vectors) != len(batch) or not np.isfinite(vectors).all():
+            raise ValueError(
+                f"The encoder must return a finite vector for each text; for {len(batch)} texts "
+                f"it returned shape {vectors.shape}."
+            )
+        parts.append(vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30))
+    return np.concatenate(parts)
+
+
+@lru_cache(maxsize=2)
+def _pretrained(name: str, threads: int) -> Pretrained:
+    return Pretrained(name, threads)
+
+
+def _cache_folder() -> Path:
+    """fastembed's own default is a temporary folder, which would download the model again."""
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("FASTEMBED_CACHE_PATH") or home / "tubeloss")

@@ -1,0 +1,157 @@
+import json
+import os
+import subprocess
+import sys
+import zlib
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import tubeloss
+from tests.helpers import check_released_file, measure, run_examples
+from tubeloss import TextPairTubeRegressor
+from tubeloss.text import encoders
+from tubeloss.text.pairs import TextWarning
+
+TEXTS = ["text_a", "text_b"]
+SYNONYMS = [
+    [("A man", "A guy"), ("A child", "A kid"), ("A doctor", "A physician"), ("A dog", "A puppy")],
+    [("buys", "purchases"), ("fixes", "repairs"), ("watches", "observes"), ("throws", "tosses")],
+    [
+        ("a car", "an automobile"),
+        ("a sofa", "a couch"),
+        ("a stone", "a rock"),
+        ("a ship", "a boat"),
+    ],
+]
+MEANING = {word: i for i, pair in enumerate(sum(SYNONYMS, [])) for word in pair}  # noqa: RUF017
+
+
+def make_pairs(n, seed, noise=0.3):
+    """Made-up sentences, scored by how many of their three parts mean the same."""
+    rng = np.random.default_rng(seed)
+    first = rng.integers(0, 4, (n, 3))
+    second = np.where(rng.random((n, 3)) < 0.4, first, rng.integers(0, 4, (n, 3)))
+    sentences = [
+        [" ".join(SYNONYMS[part][i][rng.integers(2)] for part, i in enumerate(row)) for row in side]
+        for side in (first, second)
+    ]
+    score = 1 + (first == second).sum(axis=1) + rng.normal(0, noise, n)
+    return pd.DataFrame(dict(zip(TEXTS, sentences, strict=True))).assign(score=score.clip(0, 5))
+
+
+class Meanings:
+    def __init__(self):
+        self.batches = []
+
+    def __call__(self, texts):
+        self.batches.append(texts)
+        vectors = np.array([[zlib.crc32(t.encode()) % 7 / 70, *[0] * 12] for t in texts])
+        for row, text in enumerate(texts):
+            vectors[row, [1 + i for word, i in MEANING.items() if word in text]] = 1
+        return vectors
+
+
+TRAIN, NEW = make_pairs(400, 0), make_pairs(1500, 1)
+
+
+def fit(encoder, **params):
+    model = TextPairTubeRegressor(
+        encoder=encoder, n_members=2, limits=(0, 5), random_state=0, **params
+    )
+    return model.fit(TRAIN[TEXTS], TRAIN["score"])
+
+
+@pytest.fixture(scope="module")
+def model():
+    return fit(Meanings())
+
+
+def test_intervals_use_the_encoder(model):
+    covered, width = measure(model, NEW, NEW["score"])
+    assert 0.87 < covered < 0.95
+    assert width < 1.25
+    assert model.predict_interval(NEW[:0]).shape == (0, 2)
+
+
+def test_swapping_the_texts_changes_nothing(model):
+    swapped = NEW.rename(columns={"text_a": "text_b", "text_b": "text_a"})
+    assert model.predict_frame(swapped).equals(model.predict_frame(NEW))
+    assert np.array_equal(model.predict(NEW[TEXTS].to_numpy().tolist()), model.predict(NEW))
+
+
+def test_each_distinct_text_is_embedded_once_in_order_of_length(model):
+    model.encoder.batches.clear()
+    model.predict_frame(NEW)
+    seen = [text for batch in model.encoder.batches for text in batch]
+    assert sorted(seen) == sorted(set(NEW[TEXTS].to_numpy().ravel()))
+    assert seen == sorted(seen, key=len)
+
+
+def test_conformalize_repairs_a_shift_and_refuses_training_rows():
+    model, shifted = fit(Meanings(), calibration="split"), make_pairs(3000, 2, noise=0.6)
+    with pytest.raises(ValueError, match="training rows"):
+        model.conformalize(TRAIN[["text_b", "text_a"]].set_axis(TEXTS, axis=1), TRAIN["score"])
+    assert measure(model, shifted, shifted["score"])[0] < 0.8
+    model.conformalize(shifted[:1500], shifted["score"][:1500])
+    assert measure(model, shifted[1500:], shifted["score"][1500:])[0] == pytest.approx(
+        0.9, abs=0.03
+    )
+
+
+def test_empty_texts_are_counted(model):
+    with pytest.warns(TextWarning, match="3 of 4 texts are empty"):
+        assert np.isfinite(model.predict_interval([[None, "A dog"], [" ", np.nan]])).all()
+
+
+def test_bad_input(model, tmp_path):
+    with pytest.raises(ValueError, match="two columns of text"):
+        TextPairTubeRegressor(encoder=Meanings()).fit(TRAIN, TRAIN["score"])
+    with pytest.raises(ValueError, match="'score' must hold text"):
+        TextPairTubeRegressor(encoder=Meanings()).fit(TRAIN[["text_a", "score"]], TRAIN["score"])
+    with pytest.raises(ValueError, match="a finite vector for each text"):
+        fit(lambda texts: [1.0, 2.0])
+    with pytest.raises(ValueError, match="joblib"):
+        model.save(tmp_path / "m.tube")
+
+
+def test_encoder_that_cannot_be_downloaded(tmp_path):
+    TRAIN.to_csv(tmp_path / "rated.csv", index=False)
+    command = "-m tubeloss fit rated.csv --text-pair text_a text_b --target score -o m.tube"
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "FASTEMBED_CACHE_PATH": str(tmp_path / "cache")}
+    result = subprocess.run(
+        [sys.executable, *command.split()],
+        cwd=tmp_path,
+        env=offline,
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 1
+    assert "'Xenova/all-MiniLM-L6-v2' could not be downloaded" in result.stderr
+    assert "Traceback" not in result.stderr
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_real_encoder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    TRAIN.to_csv("rated.csv", index=False)
+    NEW.to_csv("recent.csv", index=False)
+
+    def run(command):
+        return subprocess.check_output([sys.executable, "-m", "tubeloss", *command.split()])
+
+    run("fit rated.csv --text-pair text_a text_b --target score --min 0 --max 5 -o m.tube")
+    result = json.loads(run("evaluate m.tube recent.csv --json"))
+    assert result["coverage"] > 0.86
+    assert result["mean_width"] < 1.6
+    model = tubeloss.load("m.tube")
+    assert model.encoder == encoders.DEFAULT_ENCODER
+    assert measure(model, NEW, NEW["score"])[1] == pytest.approx(result["mean_width"], rel=1e-4)
+    with pytest.warns(TextWarning, match="1 distinct texts are too long"):
+        model.predict([["word " * 600, "word " * 400]])
+    (folder,) = encoders._cache_folder().glob("models--Xenova--all-MiniLM-L6-v2/snapshots/*")
+    expected = model.predict(NEW[:5])
+    assert model.set_params(encoder=folder).predict(NEW[:5]) == pytest.approx(expected, abs=1e-4)
+    assert run_examples("docs/text.md")["model"].was_trained_on(TRAIN, TRAIN["score"])
+    check_released_file("text", target="score", tolerance=1e-3)
