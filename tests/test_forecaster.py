@@ -106,6 +106,23 @@ def test_constant_series_alone(value):
     )
 
 
+def test_one_wild_value_is_bridged_but_a_yearly_peak_is_not():
+    y = seasonal_panel(40, 207)
+    y[:, 70] *= 1000
+    result = fit(y[:, :200], 7).predict()
+    assert is_inside(y[:, 200:], result).mean() > 0.91
+    assert np.diff(band(result, (280,)), axis=0).mean() < 5
+    peaks = seasonal_panel(1, 200) + 900 * (np.arange(200) % 52 == 46)
+    assert fit(peaks, 3, season_length=52).predict()["tube"].iloc[-1] > 800
+
+
+def test_backtest_leaves_out_windows_with_too_little_before_them():
+    parts = [long_table(seasonal_panel(1, n), None).assign(unique_id=n) for n in (12, 70, 300)]
+    with pytest.warns(ForecastWarning, match="2 windows are left out"):
+        backtest = TubeForecaster(4, random_state=0).cross_validation(pd.concat(parts), 2, 4)
+    assert backtest.groupby("unique_id").size().to_dict() == {70: 8, 300: 8}
+
+
 def test_tails():
     y = 50 + np.random.default_rng(0).lognormal(size=(600, 104))
     equal, shortest = (
@@ -182,7 +199,7 @@ def test_backtest_equals_fit_then_updates():
 @pytest.mark.parametrize("refit", [False, True])
 def test_no_look_ahead_even_across_series_that_end_apart(refit):
     df = long_table(seasonal_panel(3, 140) - 44).assign(y=lambda df: df["y"].abs())
-    df = df[(df["unique_id"] != "s1") | (df["ds"] < "2020-05-10")].drop([60, 128, 131])
+    df = df[(df["unique_id"] != "s1") | (df["ds"] < "2020-05-10")].drop([60, 127, 128, 131])
 
     def backtest(table):
         return (

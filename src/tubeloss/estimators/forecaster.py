@@ -18,7 +18,7 @@ from tubeloss.maths.checks import Ints, check_choice, check_count, is_number
 from tubeloss.maths.shift import equal_tail_r
 from tubeloss.parts.calibration import resolve_limits
 from tubeloss.parts.threads import Workers, start_workers
-from tubeloss.series.backtest import cutoff_ticks, fit_times
+from tubeloss.series.backtest import fit_times, rolling_origins
 from tubeloss.series.cases import Lesson, Refiner
 from tubeloss.series.model import Recipe, fit_forecast_model
 from tubeloss.series.state import ForecastState
@@ -164,15 +164,13 @@ class TubeForecaster(TubeEstimator):
         """
         table, levels = self._read(df), self._levels(level)
         windows = check_count("n_windows", n_windows), check_count("step_size", step_size)
-        cutoffs = cutoff_ticks(table.panel, self.h, *windows)
-        if (cutoffs[:, 0] < table.panel.first_ticks).all():
-            raise ValueError(f"The series are too short for {n_windows} windows of {self.h} steps.")
+        cutoffs = rolling_origins(table.panel, self.h, *windows)
         rounds = np.hsplit(cutoffs, n_windows) if refit else [cutoffs]
         with start_workers(self.n_jobs) as workers:
             frames = [
                 self._backtest(table, tick, origins, levels, workers)
-                for ticks in rounds
-                for tick, origins in fit_times(table.panel, ticks)
+                for together in rounds
+                for tick, origins in fit_times(table.panel, together)
             ]
         return pd.concat(frames).sort_index(kind="stable").reset_index(drop=True)
 
@@ -257,7 +255,7 @@ class TubeForecaster(TubeEstimator):
         panel, ticks = table.panel, table.panel.ticks(origins)
         fitted = self._fit(replace(table, panel=panel.until(tick)), workers)
         _, when, stretches = fitted.advanced(
-            replace(table, panel=panel.until(max(ticks.max(), tick))), workers
+            replace(table, panel=panel.until(ticks.max())), workers
         )
         tube, _ = fitted.model.predict(table, origins, None, workers)
         stretch = stretches[np.searchsorted(when, ticks, side="right")]

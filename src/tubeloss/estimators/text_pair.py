@@ -22,6 +22,13 @@ from tubeloss.text.pairs import DETAILS, IDENTITY, encode_pairs
 _HIDDEN = (32, 32)
 
 
+class _PairNetworks(NeuralTubeRegressor):
+    def _learn(
+        self, sample: Sample, aim: Aim, rng: np.random.Generator, workers: Workers
+    ) -> Learned:
+        return self._train("skewed", sample, aim, rng, workers)
+
+
 class TextPairTubeRegressor(BaseTubeRegressor):
     """Predict a score for two texts, such as their similarity, with an interval.
 
@@ -98,7 +105,7 @@ class TextPairTubeRegressor(BaseTubeRegressor):
 
     def _networks(self, n_rows: int) -> BaseTubeRegressor:
         steps = int(np.clip(15 * np.sqrt(n_rows), 200, 10_000))
-        return NeuralTubeRegressor(
+        return _PairNetworks(
             n_members=self.n_members,
             hidden_layer_sizes=_HIDDEN,
             max_steps=steps,

@@ -134,8 +134,7 @@ class StepCalibrator:
         if counts.sum() < needed:
             raise ValueError(
                 f"A {level * 100:g}% forecast interval needs at least {needed} past errors, "
-                f"and the series give {counts.sum()}. Add more "
-                "points, or lower the level."
+                f"and the series give {counts.sum()}. Add more points, or lower the level."
             )
         sizes = np.nansum(np.abs(self.scores), axis=0) / np.maximum(counts, 1) + 1e-12
         overall = np.average(sizes, weights=self.independent)

@@ -14,6 +14,7 @@ from tubeloss.series.smoothing import smooth
 _CHUNK_CELLS = 150_000
 _FEW_POINTS = 8
 _FARTHEST = 30.0
+_SPIKE = 10.0
 
 
 class Views(NamedTuple):
@@ -73,6 +74,7 @@ class Windows:
 
     def _view(self, windows: Floats) -> Views:
         n, season = windows.shape[1], self.seasons[0] if self.seasons else 1
+        windows = _without_spikes(windows, self.seasons)
         size = np.abs(windows).max(axis=1, keepdims=True)
         unit = np.where(size > 0, size, self.usual_scale)
         forecast, scale, errors, _ = smooth(windows / unit, self.seasons, self.h)
@@ -97,3 +99,21 @@ class Windows:
             v.clip(-_FARTHEST, _FARTHEST).astype(np.float32) for v in (lags, shapes, signs)
         )
         return Views(forecast, scale, is_flat, lags, shapes, signs)
+
+
+def _without_spikes(windows: Floats, seasons: list[int]) -> Floats:
+    """Bridge lone wild values, which would swell the scale for as long as they are in view."""
+    if windows.shape[1] < 30:
+        return windows
+    changes = np.diff(windows)
+    usual = np.quantile(np.abs(changes), 0.9, axis=1, keepdims=True)
+    rise, fall = changes[:, :-1], -changes[:, 1:]
+    height = np.where(rise * fall > 0, np.minimum(np.abs(rise), np.abs(fall)), 0)
+    is_spike = (height > _SPIKE * usual) & (usual > 0)
+    for season in seasons:  # What comes back each season belongs to it.
+        is_spike[:, season:] &= height[:, :-season] < height[:, season:] / 4
+        is_spike[:, :-season] &= height[:, season:] < height[:, :-season] / 4
+    # Several spikes are the series' nature, as in sales of a slow item.
+    rows, columns = np.nonzero(is_spike & (is_spike.sum(axis=1, keepdims=True) <= 2))
+    windows[rows, columns + 1] = (windows[rows, columns] + windows[rows, columns + 2]) / 2
+    return windows

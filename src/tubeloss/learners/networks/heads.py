@@ -19,9 +19,8 @@ _LONGEST_PULL = 6.0
 _LOG_RANGE = 15.0
 _THINNEST = 0.1
 _ROWS_TO_VOUCH = 100
-# How hard the scale and the bounds pull on the shared layers, beside the centre.
+# How hard the scale pulls on the shared layers, beside the centre.
 _SCALE_PULL = 0.15
-_TUBE_PULL = 0.3
 
 
 class Batch(NamedTuple):
@@ -160,6 +159,7 @@ class CentredNetwork(IntervalNetwork, kind="centred"):
     """
 
     outputs = 4
+    tube_pull: ClassVar[float] = 0.3
     start: Tensor
 
     def __init__(self, body: nn.Module, members: int, aim: Aim) -> None:
@@ -181,7 +181,7 @@ class CentredNetwork(IntervalNetwork, kind="centred"):
         gradient = np.empty_like(outputs)
         gradient[..., 0] = -z.clip(-_HUBER_BEND, _HUBER_BEND)
         gradient[..., 1] = _SCALE_PULL * (1 - np.minimum(np.abs(z), _LONGEST_PULL))
-        gradient[..., 2], gradient[..., 3] = -_TUBE_PULL * d_lower, _TUBE_PULL * d_upper
+        gradient[..., 2], gradient[..., 3] = -self.tube_pull * d_lower, self.tube_pull * d_upper
         gradient *= weight[..., None] / y.shape[1]
         raw.backward(torch.from_numpy(gradient).to(raw.device))
 
@@ -201,6 +201,12 @@ class CentredNetwork(IntervalNetwork, kind="centred"):
             # The stretches only vary the halves; their typical size is the constant tube's.
             self.start[member, 0] = torch.tensor(tube.as_start() / np.r_[1, drift[member]])
             self.r[member] = tube.r
+
+
+class SkewedNetwork(CentredNetwork, kind="skewed"):
+    """For scores between two limits, whose skew turns around from one end to the other."""
+
+    tube_pull = 2.0
 
 
 def _read_centred(raw: Any, start: Any, exp: Callable[[Any], Any] = torch.exp) -> tuple[Any, ...]:
