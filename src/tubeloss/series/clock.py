@@ -62,10 +62,10 @@ class Clock:
                 f"freq must be a pandas frequency such as 'h', 'D', 'W' or 'MS'; got {freq!r}."
             ) from error
         first = pd.DatetimeIndex([times.min()])
-        on_wall = times.tz is None or offset.name not in ("h", "min", "s", "ms", "us", "ns")
+        on_wall = times.tz is None or offset.rule_code not in ("h", "min", "s", "ms", "us", "ns")
         label = _bin_labels(first.tz_localize(None) if on_wall else first, offset)
         origin = label[0] if on_wall else label.tz_convert("UTC").tz_localize(None)[0]
-        return cls(origin.isoformat(), offset.name, offset.n, _zone_name(times), on_wall)
+        return cls(origin.isoformat(), offset.rule_code, offset.n, _zone_name(times), on_wall)
 
     @property
     def is_calendar(self) -> bool:
