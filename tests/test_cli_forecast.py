@@ -71,3 +71,8 @@ def test_destroyed_timestamps_are_refused_by_row(run):
         "rows 3 ('00:00.0')"
         in run("forecast meter.csv --time t --target kwh --horizon 2", code=1).err
     )
+
+
+def test_header_without_rows(run):
+    Path("empty.csv").write_text("t,y\n")
+    assert "no rows" in run("forecast empty.csv --time t --target y --horizon 2", code=1).err

@@ -90,6 +90,8 @@ def _read(
 def _times(reader: Reader, name: str, after: pd.Series | None = None) -> pd.Series:
     """Where days and months could be swapped, take the reading that gives a regular series."""
     cells = reader.cells.frame[name]
+    if len(cells) == 0:
+        raise ValueError("The table has a header but no rows.")
     if reader.cells.delimiter is None:
         return cells
     text = cells.str.strip()
