@@ -15,7 +15,7 @@ from tubeloss.learners.crossfit import fit_and_cross_apply
 from tubeloss.learners.descent import Descent
 from tubeloss.learners.kernel_features import Kernel
 from tubeloss.learners.ridge import best_penalty, huber_ridge
-from tubeloss.maths.checks import Floats, Ints, Mask
+from tubeloss.maths.checks import Floats, Ints
 from tubeloss.maths.loss import Tube, slopes, split_point
 from tubeloss.maths.shift import constant_tube
 from tubeloss.parts.archive import stored
@@ -84,7 +84,7 @@ class KernelMachine:
         )
         start = constants.T * scale
         descent = Descent(features, residual, rows.weight, start, levels, partial(self.slopes, r=r))
-        moves, offsets = descent.best(self.penalty, _masks(folds, _BOUND_FOLDS), workers)
+        moves, offsets = descent.best(self.penalty, folds.masks(_BOUND_FOLDS), workers)
 
         for_bounds = np.outer(for_scale, constant) + moves
         weights = for_centre[:, None] + np.column_stack([np.zeros(len(moves)), for_bounds])
@@ -108,16 +108,11 @@ class KernelMachine:
         return np.array(slopes(y, lower, split, upper, self.aim.level, self.aim.delta))
 
 
-def _masks(folds: Folds, k: int) -> Mask:
-    merged = folds.ids % k
-    return merged[:, None] == np.unique(merged)
-
-
 def _fit_ridge(
     features: Floats, y: Floats, rows: Rows, independent: Ints, folds: Folds
 ) -> tuple[Floats, Floats]:
     """Return robust ridge coefficients, and each row's prediction from a fit without it."""
-    is_held = _masks(folds, _RIDGE_FOLDS)
+    is_held = folds.masks(_RIDGE_FOLDS)
     usable = rows.ordinary(np.arange(len(rows)))
     weight = np.full(len(rows), 1e-12)
     weight[usable] = rows.weight[usable]

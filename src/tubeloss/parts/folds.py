@@ -58,6 +58,11 @@ class Folds:
         first = used[1 + np.argmin(np.abs(tail_shares[1:] - share))]
         return Folds(np.where(self.ids >= first, self.ids - first, _TRAINING))
 
+    def masks(self, k: int) -> Mask:
+        """Return a column for each of up to ``k`` folds, true in that fold's rows."""
+        merged = self.ids % k
+        return merged[:, None] == np.unique(merged)
+
     def splits(self, k: int) -> list[tuple[Ints, Ints]]:
         """Return up to ``k`` pairs of training rows and held-out rows."""
         if self.is_holdout:

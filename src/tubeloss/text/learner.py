@@ -21,6 +21,7 @@ logger = logging.getLogger(__name__)
 
 _LANDMARKS = 2000
 _MOST_ROWS = 20_000
+_FOLDS = 10
 _PENALTY = 1.0
 _SHARPNESS = 0.3
 _SUMMARY_WEIGHT = 0.1
@@ -94,12 +95,11 @@ def fit_pair_kernel(
 
     prior = _similarity(landmarks, landmarks) + 1e-4 * np.eye(len(landmarks))
     penalty = block_diag(_PENALTY * prior, np.eye(len(summaries.role)), 1e-6)
-    fold_of_row = np.unique(folds.ids % 10, return_inverse=True)[1]
-    is_held = fold_of_row[index, None] == np.arange(fold_of_row.max() + 1)
+    is_held = folds.masks(_FOLDS)
     features = workers.map_rows(kernel.features, train.X, 256)
-    by_fold = huber_ridge(features, train.y, train.weight, penalty, is_held)
+    by_fold = huber_ridge(features, train.y, train.weight, penalty, is_held[index])
     opinions = workers.map_rows(lambda X: kernel.features(X) @ by_fold, rows.X, 256)
-    X = np.column_stack([rows.X[:, SUMMARIES], opinions[np.arange(len(rows)), fold_of_row]])
+    X = np.column_stack([rows.X[:, SUMMARIES], opinions[is_held]])
     return replace(kernel, coefficients=by_fold.mean(axis=1)), replace(
         rows, X=X, categorical=np.zeros(X.shape[1], bool)
     )
