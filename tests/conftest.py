@@ -1,3 +1,4 @@
+import shlex
 import sys
 import warnings
 from functools import partial
@@ -60,11 +61,11 @@ def run(tmp_path, monkeypatch, capfd, houses, new_houses, house_model):
     house_model.save("m.tube")
 
     def run(command, code=0):
-        monkeypatch.setattr(sys, "argv", ["tubeloss", *command.split()])
+        monkeypatch.setattr(sys, "argv", ["tubeloss", *shlex.split(command)])
         with warnings.catch_warnings(action="default"), pytest.raises(SystemExit) as stop:
             main()
         output = capfd.readouterr()
-        assert stop.value.code == code, output.err
+        assert stop.value.code in np.atleast_1d(code), output.err
         return output
 
     return run

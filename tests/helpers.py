@@ -1,3 +1,4 @@
+import io
 import re
 from pathlib import Path
 
@@ -102,3 +103,7 @@ def check_released_forecaster(name):
     stored = pd.read_csv(ROOT / f"tests/released/{name}.csv")
     result = tubeloss.load(ROOT / f"tests/released/{name}.tube").predict(stored)
     assert result.iloc[:, 2:].to_numpy() == pytest.approx(stored.iloc[:, 2:5].to_numpy(), rel=1e-5)
+
+
+def intervals(output):
+    return pd.read_csv(io.StringIO(output.out)).iloc[:, -3:].to_numpy()

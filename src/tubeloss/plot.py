@@ -1,10 +1,88 @@
-"""Plots. Each returns its matplotlib axes."""
+"""Plots. Each returns its matplotlib axes.
 
+All but `forecast_fan` draw what an estimator's ``evaluate(X, y)`` returns.
+"""
+
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.ticker import FuncFormatter, PercentFormatter
 
-__all__ = ["forecast_fan"]
+from tubeloss.evaluation import Evaluation, parts_of
+from tubeloss.wording import percent
+
+__all__ = [
+    "calibration",
+    "coverage_by_feature",
+    "coverage_by_width",
+    "forecast_fan",
+    "intervals",
+    "width_drivers",
+]
+
+_BLUE, _RED, _GREY = "#1f77b4", "#c8401a", "0.35"
+_LONGEST_LABEL = 36
+
+
+def intervals(result: Evaluation, ax: Axes | None = None, most_rows: int = 150) -> Axes:
+    """Draw a random sample of the intervals with the actual values, in order of prediction."""
+    ax = _prepared(ax)
+    rows = result.rows.assign(is_covered=result.is_covered)
+    rows = rows.sample(min(most_rows, len(rows)), random_state=0).sort_values("prediction")
+    places, hit = np.arange(1, len(rows) + 1), rows["is_covered"].to_numpy()
+    label, width = f"{percent(result.confidence_level)} interval", np.clip(250 / len(rows), 1.5, 6)
+    ax.vlines(places, rows["lower"], rows["upper"], color=_BLUE, alpha=0.35, lw=width, label=label)
+    ax.plot(places[hit], rows["actual"][hit], ".", color="0.15", markersize=4, label="inside")
+    ax.plot(places[~hit], rows["actual"][~hit], "x", color=_RED, markersize=5, label="missed")
+    ax.set_xlabel(f"{len(rows):,} of {len(result.rows):,} rows, in order of prediction")
+    ax.set_xticks([])
+    _label_target(ax, result.target)
+    _legend_above(ax)
+    return ax
+
+
+def calibration(result: Evaluation, ax: Axes | None = None) -> Axes:
+    """Draw observed against promised coverage. Points under the diagonal fall short."""
+    ax = _prepared(ax)
+    promised, observed = np.array(list(result.curve.items())).T
+    low, high = result.range_of(observed, len(result.rows))
+    ends = [min(promised.min(), 0.5), 1]
+    ax.plot(ends, ends, "--", color=_GREY, linewidth=1, label="as promised")
+    errors = [observed - low, high - observed]
+    ax.errorbar(
+        promised, observed, errors, fmt="o-", color=_BLUE, ms=4, label="observed, 95% range"
+    )
+    ax.set(xlabel="Promised coverage", ylabel="Observed coverage")
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_formatter(PercentFormatter(1, decimals=0))
+    _legend_above(ax)
+    return ax
+
+
+def coverage_by_width(result: Evaluation, ax: Axes | None = None) -> Axes:
+    """Draw coverage from the narrowest intervals to the widest."""
+    # Single precision merges widths that differ only by rounding.
+    widths = (result.rows["upper"] - result.rows["lower"]).astype("float32")
+    return _coverage_dots(result, result.by(parts_of(widths)), "Width", ax)
+
+
+def coverage_by_feature(result: Evaluation, feature: str, ax: Axes | None = None) -> Axes:
+    """Draw coverage in a feature's commonest categories, or in fifths of its values."""
+    return _coverage_dots(result, result.by_feature(feature), feature, ax)
+
+
+def width_drivers(result: Evaluation, ax: Axes | None = None, count: int = 8) -> Axes:
+    """Draw the features that move the width most, as `Evaluation.width_drivers` finds them."""
+    ax = _prepared(ax)
+    drivers = result.width_drivers.head(count)
+    ax.barh(range(len(drivers)), drivers, color=_BLUE, height=0.6)
+    _label_rows(ax, drivers.index)
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    ax.set_xlim(0, max(1.05 * drivers.to_numpy().max(initial=0), 0.01))
+    ax.locator_params(axis="x", nbins=5)
+    ax.set_xlabel("Change in width when shuffled")
+    return ax
 
 
 def forecast_fan(
@@ -23,27 +101,90 @@ def forecast_fan(
     """
     if forecast[time_col].duplicated().any():
         raise ValueError("The forecast holds several series. Select the rows of one.")
-    if ax is None:
-        from matplotlib import pyplot
-
-        ax = pyplot.subplots(figsize=(9, 3.5), layout="constrained")[1]
+    ax = _prepared(ax, (9, 3.5))
     recent = history.sort_values(time_col).tail(max(4 * len(forecast), 48))
     ax.plot(recent[time_col], recent[target_col], color="0.25", linewidth=1, label="history")
     times, is_single = forecast[time_col], len(forecast) == 1
-    ax.plot(times, forecast["tube"], "o" if is_single else "-", color="C0", label="forecast")
+    ax.plot(times, forecast["tube"], "o" if is_single else "-", color=_BLUE, label="forecast")
     levels = [name.removeprefix("tube-hi-") for name in forecast if name.startswith("tube-hi-")]
     for depth, level in enumerate(levels):
         band = times, forecast[f"tube-lo-{level}"], forecast[f"tube-hi-{level}"]
         alpha, label = 0.3 / (1 + depth), f"{level}% interval"
         if is_single:
-            ax.vlines(*band, color="C0", alpha=alpha, linewidth=8, label=label)
+            ax.vlines(*band, color=_BLUE, alpha=alpha, linewidth=8, label=label)
         else:
-            ax.fill_between(*band, color="C0", alpha=alpha, linewidth=0, label=label)
+            ax.fill_between(*band, color=_BLUE, alpha=alpha, linewidth=0, label=label)
     if times.dtype.kind == "M":
-        locator = AutoDateLocator(tz=times.dt.tz)  # type: ignore[no-untyped-call]
+        locator = AutoDateLocator(tz=times.dt.tz, minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
         ax.xaxis.set_major_locator(locator)
         ax.xaxis.set_major_formatter(ConciseDateFormatter(locator, tz=times.dt.tz))  # type: ignore[no-untyped-call]
-    ax.set_ylabel(target_col, parse_math=False, wrap=True)
-    ax.spines[["top", "right"]].set_visible(False)
-    ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+    _label_target(ax, target_col)
+    _legend_above(ax)
     return ax
+
+
+def _coverage_dots(result: Evaluation, table: pd.DataFrame, title: str, ax: Axes | None) -> Axes:
+    ax = _prepared(ax)
+    places = np.arange(len(table))
+    colours = np.where(table["is_short"], _RED, _BLUE).tolist()
+    label = f"promised {percent(result.confidence_level)}"
+    ax.axvline(result.confidence_level, linestyle="--", color=_GREY, linewidth=1, label=label)
+    ax.hlines(places, table["low"], table["high"], color=colours, alpha=0.5, linewidth=2)
+    for is_short, style, name in [(False, "o", "observed"), (True, "X", "short")]:
+        if (chosen := (table["is_short"] == is_short).to_numpy()).any():
+            colour = _RED if is_short else _BLUE
+            ax.plot(
+                table["coverage"][chosen],
+                places[chosen],
+                style,
+                color=colour,
+                label=name,
+                clip_on=False,
+            )
+    _label_rows(ax, table.index)
+    lowest = min(table["low"].min(), result.confidence_level - 0.1)
+    ax.set_xlim(lowest - 0.02, 1.01)
+    ax.locator_params(axis="x", nbins=5, steps=[1, 2, 5, 10])
+    ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    ax.set_xlabel("Coverage, with its 95% range")
+    ax.set_ylabel(_shortened(title), parse_math=False)
+    _legend_above(ax)
+    return ax
+
+
+def _prepared(ax: Axes | None, size: tuple[float, float] = (6, 3.8)) -> Axes:
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.subplots(figsize=size, layout="constrained")[1]
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def _label_rows(ax: Axes, names: pd.Index) -> None:
+    # Without parse_math=False, text between two dollar signs would be read as a formula.
+    ax.set_yticks(range(len(names)), [_shortened(name) for name in names], parse_math=False)
+    ax.set_ylim(max(len(names), 1) - 0.4, -0.6)
+
+
+def _label_target(ax: Axes, name: str) -> None:
+    ax.set_ylabel(_shortened(name), parse_math=False)
+    ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
+
+
+def _legend_above(ax: Axes) -> None:
+    ax.legend(
+        frameon=False,
+        loc="lower right",
+        bbox_to_anchor=(1, 1),
+        ncols=4,
+        borderaxespad=0,
+        columnspacing=1,
+        handlelength=1.4,
+        handletextpad=0.4,
+    )
+
+
+def _shortened(label: object) -> str:
+    text = "".join(letter if letter.isprintable() else " " for letter in str(label))
+    return text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 1] + "…"

@@ -1,7 +1,6 @@
 """The commands and their options. The work is imported late, so that `--help` is instant."""
 
 import sys
-import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,6 +9,7 @@ import typer
 from tubeloss import __version__
 from tubeloss.cli.options import (
     Aggregate,
+    CalibrateBy,
     DateFormat,
     Decimal,
     Encoding,
@@ -20,14 +20,22 @@ from tubeloss.cli.options import (
     Missing,
     MissingValues,
     Model,
+    ModelOutput,
     Output,
     Preset,
+    Report,
+    Request,
+    Roles,
     Seed,
+    Sheet,
+    Side,
     Source,
     Table,
+    TrueValues,
     check_level,
+    check_levels,
 )
-from tubeloss.cli.terminal import note
+from tubeloss.cli.terminal import note, note_warnings_once
 
 app = typer.Typer(
     help="Put an honest range around a prediction.",
@@ -56,10 +64,26 @@ def _root(
 def fit(
     table: Table,
     target: Annotated[str, typer.Option(help="The column to predict.")],
-    output: Annotated[Path, typer.Option("--output", "-o", help="Where to save the model.")],
+    output: ModelOutput,
     level: Annotated[
         float, typer.Option(help="Share of rows to cover.", callback=check_level)
     ] = 0.9,
+    features: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLS", help="Learn from only these; repeatable, or with commas."),
+    ] = None,
+    drop: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLS", help="Do not learn from these; repeatable, or with commas."),
+    ] = None,
+    group: Annotated[
+        str | None, typer.Option(metavar="COL", help="Keep rows that share a value in one fold.")
+    ] = None,
+    weight: Annotated[str | None, typer.Option(metavar="COL", help="The rows' weights.")] = None,
+    calibrate_by: CalibrateBy = None,
+    time: Annotated[
+        str, typer.Option(metavar="COL", help="The dates to check coverage along, or none.")
+    ] = "auto",
     model: Annotated[
         Learner, typer.Option(help="kernel and neural are the paper's two learners.")
     ] = Learner.default,
@@ -84,6 +108,7 @@ def fit(
     decimal: Decimal = None,
     date_format: DateFormat = None,
     na: MissingValues = None,
+    sheet: Sheet = None,
 ) -> None:
     """Learn intervals for one column of a table from its other columns."""
     from tubeloss.cli.fit import make_estimator, run_fit
@@ -96,7 +121,8 @@ def fit(
     if minimum is not None or maximum is not None:
         params["limits"] = minimum, maximum
     estimator = make_estimator("text" if text_pair else model.value, preset.value, **params)
-    run_fit(estimator, Source(table, encoding, decimal, date_format, na), target, output, text_pair)
+    roles = Roles(target, features or [], drop or [], group, weight, calibrate_by, time, text_pair)
+    run_fit(estimator, Source(table, encoding, decimal, date_format, na, sheet), roles, output)
 
 
 @app.command()
@@ -104,17 +130,33 @@ def predict(
     model: Model,
     table: Table,
     output: Output = None,
-    level: Level = None,
+    level: Annotated[
+        list[float] | None,
+        typer.Option(
+            help="Share of rows to cover; repeatable.",
+            show_default="the model's",
+            callback=check_levels,
+        ),
+    ] = None,
+    side: Annotated[
+        Side, typer.Option(help="upper: at most this. lower: at least this.")
+    ] = Side.both,
+    flag_far: Annotated[
+        bool,
+        typer.Option("--flag-far", help="Add a column that marks rows far from the training data."),
+    ] = False,
     jobs: Jobs = None,
     encoding: Encoding = None,
     decimal: Decimal = None,
     date_format: DateFormat = None,
     na: MissingValues = None,
+    sheet: Sheet = None,
 ) -> None:
     """Add the columns prediction, lower and upper to a table."""
     from tubeloss.cli.predict import run_predict
 
-    run_predict(model, Source(table, encoding, decimal, date_format, na), output, level, jobs)
+    source = Source(table, encoding, decimal, date_format, na, sheet)
+    run_predict(model, source, output, Request(level or [], side.value, flag_far), jobs)
 
 
 @app.command()
@@ -122,22 +164,56 @@ def evaluate(
     model: Model,
     table: Table,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
-    target: Annotated[
-        str | None, typer.Option(help="The column of true values.", show_default="the model's")
-    ] = None,
+    report: Report = None,
+    fail_if_short: Annotated[
+        bool,
+        typer.Option("--fail-if-short", help="Exit with 3 if coverage is significantly short."),
+    ] = False,
+    target: TrueValues = None,
     level: Level = None,
     jobs: Jobs = None,
     encoding: Encoding = None,
     decimal: Decimal = None,
     date_format: DateFormat = None,
     na: MissingValues = None,
+    sheet: Sheet = None,
 ) -> None:
     """Measure coverage and width on rows that the model has not seen."""
     from tubeloss.cli.evaluate import run_evaluate
 
-    run_evaluate(
-        model, Source(table, encoding, decimal, date_format, na), target, level, jobs, as_json
-    )
+    source = Source(table, encoding, decimal, date_format, na, sheet)
+    verdict = run_evaluate(model, source, target, level, jobs, as_json, report)
+    if fail_if_short and verdict in ("short", None):
+        raise typer.Exit(3 if verdict else 1)
+
+
+@app.command()
+def calibrate(
+    model: Model,
+    table: Table,
+    output: ModelOutput,
+    calibrate_by: CalibrateBy = None,
+    target: TrueValues = None,
+    jobs: Jobs = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    date_format: DateFormat = None,
+    na: MissingValues = None,
+    sheet: Sheet = None,
+) -> None:
+    """Recalibrate a model on fresh rows with known values."""
+    from tubeloss.cli.evaluate import run_calibrate
+
+    source = Source(table, encoding, decimal, date_format, na, sheet)
+    run_calibrate(model, source, output, target, calibrate_by, jobs)
+
+
+@app.command()
+def info(model: Model) -> None:
+    """Describe a model: its target, columns and calibration."""
+    from tubeloss.cli.summary import run_info
+
+    run_info(model)
 
 
 @app.command()
@@ -154,6 +230,7 @@ def forecast(
     ] = 0.95,
     output: Output = None,
     plot: Annotated[Path | None, typer.Option(help="Draw a fan chart: PNG, SVG or PDF.")] = None,
+    report: Report = None,
     backtest: Annotated[
         bool, typer.Option("--backtest", help="Also report coverage on the latest windows.")
     ] = False,
@@ -177,6 +254,7 @@ def forecast(
     decimal: Decimal = None,
     date_format: DateFormat = None,
     na: MissingValues = None,
+    sheet: Sheet = None,
 ) -> None:
     """Forecast one series or many, with an interval at every step."""
     from tubeloss import TubeForecaster
@@ -197,8 +275,10 @@ def forecast(
         n_jobs=jobs,
         random_state=seed,
     )
-    source = Source(table, encoding, decimal, date_format, na)
-    run_forecast(forecaster, source, future, output, plot, windows if backtest else 0)
+    source = Source(table, encoding, decimal, date_format, na, sheet)
+    run_forecast(
+        forecaster, source, future, output, plot, report, windows if backtest or report else 0
+    )
 
 
 @app.command()
@@ -210,9 +290,14 @@ def demo() -> None:
 
 
 def main() -> None:
-    warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
+    note_warnings_once()
     try:
         app(prog_name="tubeloss")
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except MemoryError:
+        note("Error: There is not enough memory for this table.")
+        sys.exit(1)
     except (ValueError, OSError, ImportError) as error:
         if isinstance(error, OSError) and error.filename:
             note(f"Error: {error.filename}: {error.strerror}.")

@@ -3,7 +3,7 @@
 from sklearn.datasets import load_diabetes
 from sklearn.model_selection import train_test_split
 
-from tubeloss.cli.evaluate import describe, measure
+from tubeloss.cli.evaluate import describe
 from tubeloss.cli.terminal import progress
 from tubeloss.estimators.regressor import TubeRegressor
 
@@ -20,4 +20,4 @@ def run_demo() -> None:
     print(
         f"\n90% intervals for patients kept out of the fit:\n{shown.head().to_string(index=False)}"
     )
-    print(f"\n{describe(measure(model, X_new, y_new, None))}")
+    print(f"\n{describe(model.evaluate(X_new, y_new))}")

@@ -1,27 +1,17 @@
-"""`tubeloss evaluate`."""
+"""`tubeloss evaluate` and `tubeloss calibrate`: the two uses of fresh, labelled rows."""
 
 import json
 from pathlib import Path
-from typing import Any
 
-import pandas as pd
-from scipy.stats import binomtest
+from tubeloss.cli.inputs import labelled_rows, open_model, rows_of, whole_table
+from tubeloss.cli.options import Source, check_model_output, check_report
+from tubeloss.cli.summary import group_lines
+from tubeloss.cli.terminal import note, progress
+from tubeloss.evaluation import Evaluation
+from tubeloss.maths.checks import first_few
+from tubeloss.wording import amount, percent
 
-from tubeloss import metrics
-from tubeloss.cli.inputs import features_for, known_targets, open_model, open_table
-from tubeloss.cli.options import Source
-from tubeloss.cli.terminal import amount, note, percent, progress
-
-_ROWS_FOR_FIFTHS = 100
-_TRAINING_ROWS = (
-    "These rows include training rows, so the figures flatter the model and there is no "
-    "verdict. Evaluate on rows that were kept out of the fit."
-)
-_VERDICTS = {
-    "short": "Coverage is significantly below the promised {level}.",
-    "holds": "Coverage is consistent with the promised {level}.",
-    "above": "Coverage is above the promised {level}.",
-}
+_MOST_GROUPS = 12
 
 
 def run_evaluate(
@@ -31,54 +21,77 @@ def run_evaluate(
     level: float | None,
     jobs: int | None,
     as_json: bool,
-) -> None:
-    model, reader = open_model(model_path, jobs), open_table(source)
-    target = target or model.fitted_.target.name
-    if target is None:
-        raise ValueError("The model does not know its target's name. Give it with --target.")
-    target = reader.cells.find(target)
-    y = known_targets(reader, target)
+    report: Path | None,
+) -> str | None:
+    """Return the verdict."""
+    check_report(report, model_path, source.path)
+    model = open_model(model_path, jobs)
+    with whole_table(source, model) as reader:
+        X, y = labelled_rows(model, reader, target)
     with progress():
-        result = measure(model, features_for(model, reader, target).loc[y.index], y, level)
-    if result["training_rows"]:
-        note(_TRAINING_ROWS)
-    print(json.dumps(result, indent=2) if as_json else describe(result))
+        result = model.evaluate(X, y, level)
+    if result.verdict is None:
+        note(result.verdict_in_words)
+    if report:
+        from tubeloss.report import write_evaluation
+
+        write_evaluation(result, report, f"{model_path.name} on {source.label}")
+        note(f"Wrote {report}.")
+    print(json.dumps(result.to_dict(), indent=2) if as_json else describe(result))
+    return result.verdict
 
 
-def measure(model: Any, X: pd.DataFrame, y: pd.Series, level: float | None) -> dict[str, Any]:
-    level = level or model.confidence_level
-    bounds, is_training = model._interval_and_overlap(X, y, level)
-    lower, upper = bounds.T
-    coverage = metrics.coverage(y, lower, upper)
-    low, high = binomtest(round(coverage * len(y)), len(y)).proportion_ci()
-    verdict = "short" if high < level else "above" if low > level else "holds"
-    has_fifths = len(y) >= _ROWS_FOR_FIFTHS
-    return {
-        "rows": len(y),
-        "confidence_level": level,
-        "coverage": coverage,
-        "coverage_range": [low, high],
-        "mean_width": metrics.mean_width(lower, upper),
-        "interval_score": metrics.interval_score(y, lower, upper, level),
-        "coverage_by_width": metrics.coverage_by_width(y, lower, upper).tolist()
-        if has_fifths
-        else None,
-        "training_rows": is_training,
-        "verdict": None if is_training else verdict,
-    }
+def run_calibrate(
+    model_path: Path,
+    source: Source,
+    output: Path,
+    target: str | None,
+    by: str | None,
+    jobs: int | None,
+) -> None:
+    check_model_output(output, source.path)
+    model = open_model(model_path, jobs)
+    with whole_table(source, model) as reader:
+        X, y = labelled_rows(model, reader, target)
+        if by is not None:
+            by = reader.find(by)
+            if by == y.name:
+                raise ValueError(f"{by!r} is the target, which rows to predict do not have.")
+            by = {reader.find(name): name for name in X if model.fitted_.schema.is_named}.get(
+                by, by
+            )
+            X = X if by in X else X.assign(**{by: rows_of(reader.infer(by), y)})
+    before = model.evaluate(X, y)
+    with progress():
+        model.conformalize(X, y, calibrate_by=by)
+    after = model.evaluate(X, y)
+    model.save(output)
+    note(f"Recalibrated on {len(y):,} rows. Saved {output}.")
+    print(
+        f"The old {percent(before.confidence_level)} intervals held {before.coverage:.1%} of these "
+        f"rows, at an average width of {amount(before.mean_width)}.\nThe new ones are "
+        f"{amount(after.mean_width)} wide. Evaluate them on other rows than these."
+    )
+    for line in group_lines(model):
+        print(line)
 
 
-def describe(result: dict[str, Any]) -> str:
-    low, high = result["coverage_range"]
+def describe(result: Evaluation) -> str:
+    low, high = result.coverage_range
     lines = [
-        f"Rows            {result['rows']:,}",
-        f"Coverage        {result['coverage']:.1%} (95% confidence: {low:.1%} to {high:.1%})",
-        f"Mean width      {amount(result['mean_width'])}",
-        f"Interval score  {amount(result['interval_score'])} (lower is better)",
+        f"Rows            {len(result.rows):,}",
+        f"Coverage        {result.coverage:.1%} (95% confidence: {low:.1%} to {high:.1%})",
+        f"Mean width      {amount(result.mean_width)}",
+        f"Interval score  {amount(result.interval_score)} (lower is better)",
     ]
-    if result["coverage_by_width"]:
-        fifths = " ".join(f"{share:.0%}" for share in result["coverage_by_width"])
-        lines.append(f"By width        {fifths} (coverage in fifths, narrowest first)")
-    if result["verdict"]:
-        lines.append(_VERDICTS[result["verdict"]].format(level=percent(result["confidence_level"])))
-    return "\n".join(lines)
+    if fifths := result.to_dict()["coverage_by_width"]:
+        shares = " ".join(f"{share:.0%}" for share in fifths)
+        lines.append(f"By width        {shares} (coverage in fifths, narrowest first)")
+    if result.groups is not None:
+        table = result.by(result.groups).sort_values("high")
+        groups = (
+            f"{row.Index} {row.coverage:.0%} of {row.rows:,}{' (short)' * row.is_short}"
+            for row in table.itertuples()
+        )
+        lines.append(f"{f'By {result.groups.name}':15} {first_few(groups, _MOST_GROUPS)}")
+    return "\n".join([*lines, result.verdict_in_words] if result.verdict else lines)

@@ -1,32 +1,29 @@
 """`tubeloss fit`."""
 
+import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 import tubeloss
-from tubeloss.cli.inputs import known_targets, open_table
-from tubeloss.cli.options import Source, check_output
-from tubeloss.cli.terminal import amount, note, percent, progress
+from tubeloss.cli.inputs import known_targets, rows_of, whole_table
+from tubeloss.cli.options import Roles, Source, check_model_output
+from tubeloss.cli.summary import column_lines, forward_lines, group_lines, held_out_summary
+from tubeloss.cli.terminal import note, progress
+from tubeloss.files.cells import find_name
 from tubeloss.files.values import Reader
 from tubeloss.maths.checks import check_choice, first_few
 from tubeloss.maths.conformal import check_enough_rows
+from tubeloss.parts.giveaways import find_giveaways
 
 _LEARNERS = {
     "default": ("TubeRegressor", ["default", "fast"]),
     "kernel": ("KernelTubeRegressor", ["default"]),
     "neural": ("NeuralTubeRegressor", ["default", "paper"]),
     "text": ("TextPairTubeRegressor", ["default"]),
-}
-_TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx")
-_KIND_LABELS = {
-    "number": "Numbers",
-    "category": "Categories",
-    "date": "Dates",
-    "duration": "Durations",
-    "text": "Texts",
-    None: "Not used, being empty or different in every row",
 }
 
 
@@ -36,53 +33,117 @@ def make_estimator(learner: str, preset: str, **params: Any) -> Any:
     return getattr(tubeloss, name)(**params, **({} if preset == "default" else {"preset": preset}))
 
 
-def run_fit(
-    model: Any, source: Source, target: str, output: Path, text_pair: tuple[str, str] | None
-) -> None:
-    check_output(output, source.path)
-    if output.suffix.lower() in _TABLE_SUFFIXES:
-        raise ValueError(f"{output} looks like a table, but fit writes a model. Try model.tube.")
-    reader = open_table(source)
-    target = reader.cells.find(target)
-    y = known_targets(reader, target)
-    check_enough_rows(len(y), model.confidence_level)
-    X = (_texts(reader, text_pair, target) if text_pair else _features(reader, target)).loc[y.index]
+def run_fit(model: Any, source: Source, roles: Roles, output: Path) -> None:
+    check_model_output(output, source.path)
+    with whole_table(source) as reader:
+        roles = resolved(roles, reader.names)
+        y = known_targets(reader, roles.target)
+        check_enough_rows(len(y), model.confidence_level)
+        X = rows_of(_features(reader, roles), y)
+        arguments = _arguments(reader, roles, X, y)
+        conventions = reader.conventions.to_remember()
+    del reader  # The file's text is larger than the numbers, and fitting needs the room.
     with progress():
-        model.fit(X, y)
-    model.predict_interval(X.iloc[:0])  # A model that cannot reach the level must not be saved.
+        model.fit(X, y, **arguments)
+    save_and_describe(model, roles, conventions, find_giveaways(X, y), output)
+
+
+def save_and_describe(
+    model: Any, roles: Roles, conventions: dict[str, Any], giveaways: list[str], output: Path
+) -> None:
+    model.fitted_.check_level(model.confidence_level)  # A model short of rows must not be saved.
+    model.fitted_ = replace(model.fitted_, conventions=conventions)
     model.save(output)
-    kinds = {column.name: column.kind for column in model.fitted_.schema.used}
-    for kind, label in _KIND_LABELS.items():
-        names = [name for name in reader.cells.frame if name != target and kinds.get(name) == kind]
-        if names and (kind or not text_pair):
-            note(f"{label} ({len(names)}): {first_few(names, 8)}")
-    note(f"Learned {target} from {len(y):,} rows. Saved {output}.")
-    print(held_out_summary(model))
+    for line in column_lines(model):
+        note(line)
+    if roles.left_out:
+        note(f"Left out as asked ({len(roles.left_out)}): {first_few(roles.left_out, 8)}")
+    if giveaways:
+        drops = " ".join(f"--drop {shlex.quote(name)}" for name in giveaways[:8])
+        note(
+            f"Warning: {' and '.join(giveaways[:8])} {'give' if giveaways[1:] else 'gives'} "
+            f"{roles.target} away almost exactly. Unless that is known when you predict, the "
+            f"intervals are far too narrow: fit again with {drops}"
+        )
+    note(f"Learned {roles.target} from {model.fitted_.n_rows:,} rows. Saved {output}.")
+    print("\n".join([held_out_summary(model), *group_lines(model), *forward_lines(model)]))
 
 
-def _texts(reader: Reader, pair: tuple[str, str], target: str) -> pd.DataFrame:
-    names = [reader.cells.find(name) for name in pair]
-    if len({*names, target}) < 3:
-        raise ValueError("--text-pair needs two different columns, and neither may be the target.")
-    return pd.DataFrame({name: reader.names(name) for name in names})
+def resolved(roles: Roles, names: list[str]) -> Roles:
+    """Spell each named column as the table does, and list the features."""
 
+    def find(name: str | None) -> Any:
+        return None if name is None else find_name(name, names)
 
-def _features(reader: Reader, target: str) -> pd.DataFrame:
-    frame = reader.cells.frame
-    # An unnamed column that never repeats numbers the rows, and gives away how they were sorted.
-    names = [
-        name
-        for name, header in zip(frame, reader.cells.headers, strict=True)
-        if name != target and (header.strip() or not frame[name].is_unique)
+    def find_all(entries: list[str]) -> list[str]:
+        return [name for entry in entries for name in _listed(entry, names)]
+
+    target, group, weight, by = map(find, [roles.target, roles.group, roles.weight, roles.by])
+    dropped, pair = find_all(roles.drop), list(map(find, roles.text_pair or []))
+    chosen = pair or find_all(roles.features)
+    if pair and (len({*pair, target}) < 3 or roles.features or dropped):
+        raise ValueError(
+            "--text-pair needs two different columns, neither of them the target, and takes no "
+            "--features or --drop."
+        )
+    if target in [*chosen, *dropped, group, weight, by]:
+        raise ValueError(f"{target!r} is the target, and can have no other role.")
+    others = [
+        name for name in names if name not in (target, weight) and (name != group or name == by)
     ]
-    return pd.DataFrame({name: reader.infer(name) for name in names}, frame.index)
-
-
-def held_out_summary(model: Any) -> str:
-    check, level = model.held_out_, percent(model.confidence_level)
-    if check is None:
-        return f"There are too few rows to check the coverage of the {level} intervals."
-    return (
-        f"Held-out coverage: the {level} intervals held the true value in {check.coverage:.1%} "
-        f"of {check.rows:,} rows.\nTheir average width was {amount(check.mean_width)}."
+    features = [name for name in dict.fromkeys(chosen or others) if name not in dropped]
+    if not features:
+        raise ValueError("No column is left to learn from.")
+    time = (
+        roles.time if roles.time == "auto" else None if roles.time == "none" else find(roles.time)
     )
+    left_out = [] if pair else [name for name in names if name not in {target, *features}]
+    return Roles(target, features, dropped, group, weight, by, time, roles.text_pair, left_out)
+
+
+def _listed(entry: str, names: list[str]) -> list[str]:
+    """An entry is one column's name, which may hold commas, or else a list of names."""
+    try:
+        return [find_name(entry, names)]
+    except ValueError:
+        return [find_name(part.strip(), names) for part in entry.split(",")]
+
+
+def _features(reader: Reader, roles: Roles) -> pd.DataFrame:
+    if roles.text_pair:
+        return pd.DataFrame({name: reader.verbatim(name) for name in roles.features})
+    headers, columns = dict(zip(reader.names, reader.cells.headers, strict=True)), {}
+    for name in roles.features:
+        # An unnamed column that never repeats numbers the rows, and tells how they were sorted.
+        is_index = not headers[name].strip() and reader.cells.series(name).is_unique
+        try:
+            columns[name] = pd.Series(np.nan, reader.cells.rows) if is_index else reader.infer(name)
+        except ValueError as error:
+            raise ValueError(
+                f"{error} To do without the column: --drop {shlex.quote(name)}"
+            ) from error
+    return pd.DataFrame(columns, copy=False)
+
+
+def _arguments(reader: Reader, roles: Roles, X: pd.DataFrame, y: pd.Series) -> dict[str, Any]:
+    arguments: dict[str, Any] = {"time_col": roles.time}
+    if roles.by:
+        arguments["calibrate_by"] = (
+            roles.by if roles.by in X else rows_of(reader.infer(roles.by), y)
+        )
+    if roles.group:
+        is_text = reader.cells.is_text(roles.group)
+        groups = reader.labels(roles.group, ["NA"]) if is_text else reader.verbatim(roles.group)
+        arguments["groups"] = groups = rows_of(groups, y)
+        _refuse(groups.isna(), f"--group {roles.group} is empty")
+    if roles.weight:
+        arguments["sample_weight"] = weights = rows_of(reader.numbers(roles.weight), y)
+        _refuse(~(weights >= 0), f"--weight {roles.weight} is empty or negative")
+        if len(zeros := weights.index[weights == 0]):
+            note(f"Left out {len(zeros):,} rows of weight 0: {first_few(zeros)}")
+    return arguments
+
+
+def _refuse(is_bad: pd.Series, complaint: str) -> None:
+    if is_bad.any():
+        raise ValueError(f"{complaint} in rows {first_few(is_bad.index[is_bad])}.")

@@ -1,5 +1,8 @@
 """From a command's files to the features and target that a model takes."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -7,19 +10,34 @@ import pandas as pd
 
 from tubeloss.cli.options import Source
 from tubeloss.cli.terminal import note
-from tubeloss.files.cells import read_cells
+from tubeloss.files.cells import find_name
+from tubeloss.files.conventions import EVERY_COLUMN, Conventions
 from tubeloss.files.models import load
+from tubeloss.files.tables import open_table, read_whole
 from tubeloss.files.values import Reader
 from tubeloss.maths.checks import first_few
 
 
-def open_table(source: Source) -> Reader:
-    cells = read_cells(source.path, source.encoding)
-    na: dict[str | None, list[str]] = {}
-    for entry in source.na or []:
-        name, is_named, value = entry.rpartition("=")
-        na.setdefault(cells.find(name) if is_named else None, []).append(value.strip())
-    return Reader(cells, source.decimal, source.date_format, na)
+@contextmanager
+def opened(source: Source, model: Any = None) -> Iterator[Conventions]:
+    """Open a table. With a model, what held for its training file holds here too."""
+    in_training = model.fitted_.conventions if model else {}
+    with open_table(source.path, source.encoding, source.sheet) as table:
+        na: dict[str, list[str]] = {}
+        for name, values in in_training.get("na", {}).items():
+            with suppress(ValueError):  # This file need not have that column.
+                na[name and find_name(name, table.names)] = list(values)
+        for entry in source.na or []:
+            name, is_named, value = entry.rpartition("=")
+            column = find_name(name, table.names) if is_named else EVERY_COLUMN
+            na.setdefault(column, []).append(value.strip())
+        yield Conventions(table, source.decimal, source.date_format, na, in_training)
+
+
+@contextmanager
+def whole_table(source: Source, model: Any = None) -> Iterator[Reader]:
+    with opened(source, model) as conventions:
+        yield Reader(read_whole(conventions.table), conventions)
 
 
 def open_model(path: Path, jobs: int | None) -> Any:
@@ -30,10 +48,28 @@ def open_model(path: Path, jobs: int | None) -> Any:
 
 
 def features_for(model: Any, reader: Reader, target: str | None = None) -> pd.DataFrame:
-    schema, frame = model.fitted_.schema, reader.cells.frame
-    if not schema.is_named:  # Fitted on an array in Python: the columns count by position.
-        return pd.DataFrame({name: reader.infer(name) for name in frame if name != target})
-    return pd.DataFrame({column.name: reader.like(column) for column in schema.used}, frame.index)
+    fitted = model.fitted_
+    if fitted.schema.is_named:
+        columns = {column.name: reader.like(column) for column in fitted.needed_columns}
+        return pd.DataFrame(columns, reader.cells.rows, copy=False)
+    # Fitted on an array in Python: the columns count by position.
+    names = [name for name in reader.names if name != target]
+    if len(names) != len(fitted.schema.columns):
+        raise ValueError(
+            f"The model has no column names and takes {len(fitted.schema.columns)} features by "
+            f"position, but the table has {len(names)}."
+        )
+    pairs = zip(fitted.schema.columns, names, strict=True)
+    return pd.DataFrame({old.name: reader.like(replace(old, name=new)) for old, new in pairs})
+
+
+def labelled_rows(model: Any, reader: Reader, target: str | None) -> tuple[pd.DataFrame, pd.Series]:
+    target = target or model.fitted_.target.name
+    if target is None:
+        raise ValueError("The model does not know its target's name. Give it with --target.")
+    target = reader.find(target)
+    y = known_targets(reader, target)
+    return rows_of(features_for(model, reader, target), y), y
 
 
 def known_targets(reader: Reader, name: str) -> pd.Series:
@@ -44,4 +80,9 @@ def known_targets(reader: Reader, name: str) -> pd.Series:
         raise ValueError(f"The table has no rows with a value in column {name!r}.")
     if len(empty):
         note(f"Left out {len(empty):,} of {len(values):,} rows with no {name}: {first_few(empty)}")
-    return values.dropna().rename(name)
+    return (values.dropna() if len(empty) else values).rename(name)
+
+
+def rows_of(values: Any, y: pd.Series) -> Any:
+    """Keep the rows that have a target."""
+    return values if len(values) == len(y) else values.loc[y.index]

@@ -1,5 +1,8 @@
 """The types of the commands' options."""
 
+import os
+import sys
+from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, NamedTuple
@@ -37,6 +40,12 @@ class Missing(StrEnum):
     gap = "gap"
 
 
+class Side(StrEnum):
+    both = "both"
+    at_most = "upper"
+    at_least = "lower"
+
+
 class DecimalMark(StrEnum):
     point = "."
     comma = ","
@@ -48,8 +57,20 @@ def check_level(level: float | None) -> float | None:
     return level
 
 
+def check_levels(levels: list[float] | None) -> list[float] | None:
+    for level in levels or []:
+        check_level(level)
+    return levels
+
+
+_TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx")
 _READING = "Reading the table"
-Table = Annotated[Path, typer.Argument(metavar="TABLE", help="A CSV, TSV or Parquet file.")]
+Table = Annotated[
+    Path,
+    typer.Argument(
+        metavar="TABLE", help="A CSV, TSV, Excel or Parquet file, a Parquet folder, or - for stdin."
+    ),
+]
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A file that `tubeloss fit` wrote.")]
 Level = Annotated[
     float | None,
@@ -58,8 +79,19 @@ Level = Annotated[
 Output = Annotated[
     Path | None,
     typer.Option(
-        "--output", "-o", help="A CSV, TSV or Parquet file.", show_default="CSV on stdout"
+        "--output", "-o", help="A .csv, .tsv, .xlsx or .parquet file.", show_default="CSV on stdout"
     ),
+]
+ModelOutput = Annotated[Path, typer.Option("--output", "-o", help="Where to save the model.")]
+Report = Annotated[
+    Path | None, typer.Option(metavar="FILE.html", help="Write a page with the verdict and plots.")
+]
+TrueValues = Annotated[
+    str | None,
+    typer.Option("--target", help="The column of true values.", show_default="the model's"),
+]
+CalibrateBy = Annotated[
+    str | None, typer.Option(metavar="COL", help="Give each group in this column the level.")
 ]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same model.", min=0)]
 Jobs = Annotated[int | None, typer.Option(help="Threads to use.", show_default="all", min=1)]
@@ -78,6 +110,10 @@ MissingValues = Annotated[
         rich_help_panel=_READING,
     ),
 ]
+Sheet = Annotated[
+    str | None,
+    typer.Option(help="An Excel sheet.", show_default="the first", rich_help_panel=_READING),
+]
 DateFormat = Annotated[
     str | None, typer.Option(help="Format of dates, such as %d/%m/%Y.", rich_help_panel=_READING)
 ]
@@ -91,6 +127,33 @@ class Source(NamedTuple):
     decimal: str | None = None
     date_format: str | None = None
     na: list[str] | None = None
+    sheet: str | None = None
+
+    @property
+    def label(self) -> str:
+        return "standard input" if self.path == Path("-") else self.path.name
+
+
+class Roles(NamedTuple):
+    """What `fit` does with each column."""
+
+    target: str
+    features: list[str]
+    drop: list[str]
+    group: str | None
+    weight: str | None
+    by: str | None
+    time: str | None
+    text_pair: tuple[str, str] | None
+    left_out: Sequence[str] = ()
+
+
+class Request(NamedTuple):
+    """The columns that `predict` adds."""
+
+    levels: list[float]
+    side: str
+    flag_far: bool
 
 
 def check_output(output: Path, *inputs: Path) -> None:
@@ -99,5 +162,28 @@ def check_output(output: Path, *inputs: Path) -> None:
         raise ValueError(f"{output} is a folder. Name a file to write.")
     if not output.parent.is_dir():
         raise ValueError(f"Cannot write {output}: its folder does not exist.")
-    if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
+    if any(_is_part_of(output, path) for path in inputs):
         raise ValueError(f"{output} is also an input, and would be lost. Choose another name.")
+
+
+def check_model_output(output: Path, *inputs: Path) -> None:
+    check_output(output, *inputs)
+    if output.suffix.lower() in _TABLE_SUFFIXES or output == Path("-"):
+        raise ValueError(f"{output} looks like a table, but this writes a model. Try model.tube.")
+
+
+def check_report(report: Path | None, *inputs: Path) -> None:
+    if report:
+        check_output(report, *inputs)
+        if report.suffix.lower() not in (".html", ".htm"):
+            raise ValueError(f"--report writes a web page, so {report} should end in .html.")
+
+
+def _is_part_of(output: Path, source: Path) -> bool:
+    if source.is_dir():
+        return output.resolve().is_relative_to(source.resolve())
+    if not output.is_file():
+        return False
+    if source == Path("-"):  # The shell may have opened the output as standard input.
+        return os.path.samestat(output.stat(), os.fstat(sys.stdin.fileno()))
+    return source.exists() and output.samefile(source)

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -10,13 +11,17 @@ def note(message: str) -> None:
     print(message, file=sys.stderr)
 
 
-def amount(value: float) -> str:
-    """Show about four significant digits, without an exponent for large values."""
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+def note_warnings_once() -> None:
+    """Show a warning as one line, and only once though every batch of a file gives it."""
+    seen = set()
 
+    def show(message: object, *_: object, **__: object) -> None:
+        gist = str(message).partition(":")[0]
+        if gist not in seen:
+            seen.add(gist)
+            note(f"Warning: {message}")
 
-def percent(level: float) -> str:
-    return f"{level * 100:g}%"
+    warnings.showwarning = show
 
 
 class _Stages(logging.Handler):

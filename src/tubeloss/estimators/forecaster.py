@@ -13,12 +13,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from tubeloss.estimators.common import TubeEstimator
 from tubeloss.estimators.holdout import recalibrate_delta
+from tubeloss.evaluation import CURVE_LEVELS, Evaluation
 from tubeloss.learners.base import Aim, new_seed
 from tubeloss.maths.checks import Ints, check_choice, check_count, is_number
 from tubeloss.maths.shift import equal_tail_r
 from tubeloss.parts.calibration import resolve_limits
 from tubeloss.parts.threads import Workers, start_workers
-from tubeloss.series.backtest import fit_times, rolling_origins
+from tubeloss.series.backtest import backtest_evaluation, fit_times, rolling_origins
 from tubeloss.series.cases import Lesson, Refiner
 from tubeloss.series.model import Recipe, fit_forecast_model
 from tubeloss.series.state import ForecastState
@@ -173,6 +174,13 @@ class TubeForecaster(TubeEstimator):
                 for tick, origins in fit_times(table.panel, together)
             ]
         return pd.concat(frames).sort_index(kind="stable").reset_index(drop=True)
+
+    def evaluate(self, df: Any, n_windows: int = 3) -> Evaluation:
+        """Backtest on the latest ``n_windows`` horizons: coverage, a verdict, and data to plot."""
+        level = self._aim().level
+        levels = [other * 100 for other in {level, *CURVE_LEVELS} if other <= level]
+        result = self.cross_validation(df, n_windows, self.h, level=levels)
+        return backtest_evaluation(result, self.id_col, self.time_col, self.target_col)
 
     @property
     def season_lengths_(self) -> list[int]:

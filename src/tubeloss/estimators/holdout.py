@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,11 +15,16 @@ from tubeloss.maths.conformal import check_enough_rows, rows_needed
 from tubeloss.maths.loss import Tube
 from tubeloss.metrics import coverage, mean_width
 from tubeloss.parts.archive import stored
-from tubeloss.parts.calibration import Calibrator, Limits
+from tubeloss.parts.calibration import Calibrator, Limits, Side
 from tubeloss.parts.folds import Folds
+from tubeloss.parts.grid import Grid
+from tubeloss.parts.schema import Column
+from tubeloss.parts.segments import Segments
 
 _SPLIT_SHARE = 0.2
 _SPLIT_ROWS = 20_000
+_GROUP_ROWS, _GROUP_SHARE = 400, 0.4
+_LEAST_RATIO = 0.1
 _DELTA_TRIES = 3
 
 
@@ -32,6 +38,43 @@ class HeldOut:
     mean_width: float
 
 
+class Calibrated(NamedTuple):
+    """The calibration on all rows together and, if it was asked for, on each group."""
+
+    calibrator: Calibrator
+    segments: Segments | None
+
+    @classmethod
+    def fit(
+        cls,
+        y: Floats,
+        tube: Tube,
+        limits: Limits,
+        grid: Grid,
+        by: Column | None,
+        labels: pd.Categorical | None,
+        level: float,
+    ) -> "Calibrated":
+        calibrator = Calibrator.fit(y, *tube[:3], limits, grid)
+        if by is None:
+            return cls(calibrator, None)
+        return cls(calibrator, Segments.fit(by, labels, calibrator.score(y, *tube[:3]), level))
+
+    def factors(self, labels: pd.Categorical | None, level: float, side: Side = "both") -> Any:
+        if self.segments is None:
+            return self.calibrator.factor(level, side)
+        return self.segments.factors(self.calibrator, labels, level, side)
+
+    def group_ratios(self, labels: pd.Categorical | None, level: float) -> Any:
+        """Return how much wider than the common calibration each row's group is.
+
+        Forward scores are kept in these units, so that one set of them serves every group.
+        """
+        if self.segments is None or (common := self.calibrator.factor(level)) == 0:
+            return 1.0
+        return np.maximum(self.factors(labels, level) / common, _LEAST_RATIO)
+
+
 def calibration_method(calibration: str, is_large: bool) -> str:
     check_choice("calibration", calibration, ["auto", "cross", "split", "none"])
     if calibration == "auto":
@@ -41,13 +84,27 @@ def calibration_method(calibration: str, is_large: bool) -> str:
 
 def set_aside(sample: Sample, rng: np.random.Generator) -> tuple[Sample, Sample | None]:
     """Return the rows to learn from, and those kept for split calibration."""
-    needed, found = 3 if sample.method == "split" else 2, sample.groups.max() + 1
+    needed, found = (
+        3 if sample.method == "split" else 2,
+        np.count_nonzero(np.bincount(sample.groups)),
+    )
     if found < needed:
         raise ValueError(f"At least {needed} rows or groups are needed; there are {found}.")
     if sample.method != "split":
         return sample, None
     share = min(_SPLIT_SHARE, _SPLIT_ROWS / len(sample.rows))
-    train, aside = Folds.at_random(sample.groups, rng).one_holdout(share).splits(1)[0]
+    folds = Folds.at_random(sample.groups, rng).one_holdout(share)
+    if sample.segment is not None:
+        # A small segment of a large table needs more than its share to be calibrated on.
+        codes = sample.segment.codes
+        wanted = np.minimum(_GROUP_ROWS / np.maximum(np.bincount(codes), 1), _GROUP_SHARE)
+        extra = np.zeros(sample.groups.max() + 1)
+        extra[sample.groups] = ((wanted - share) / (1 - share))[codes]
+        is_aside = (rng.random(len(extra)) < extra)[sample.groups]
+        is_aside[folds.held] = True
+        if len(np.unique(sample.groups[~is_aside])) >= 2:
+            folds = Folds.holding_out(is_aside)
+    train, aside = folds.splits(1)[0]
     return sample.take(train), sample.take(aside)
 
 
@@ -83,18 +140,23 @@ def recalibrate_delta(
 
 
 def check_held_out(
-    scored: Sample, tube: Tube, calibrator: Calibrator | None, limits: Limits, level: float
+    scored: Sample, tube: Tube, calibrated: Calibrated | None, limits: Limits, level: float
 ) -> HeldOut | None:
     """Score each half of the rows with a calibration made on the other half."""
     y, groups = scored.y, pd.factorize(scored.groups)[0]
     bounds = np.clip(np.column_stack([tube.lower, tube.upper]), *limits)
-    if calibrator:
+    if calibrated:
+        calibrator, segments = calibrated
         lower, split, upper, _ = tube
-        scores = calibrator.score(y, lower, split, upper)
+        scores, labels = calibrator.score(y, lower, split, upper), scored.segment
         side = np.random.default_rng(0).permutation(groups.max() + 1)[groups] % 2 == 0
         for half in (side, ~side):
-            other = replace(calibrator, scores=np.sort(scores[~half]))
-            if np.isfinite(other.scores).sum() < (len(other.scores) + 1) * level:
+            if np.isfinite(scores[~half]).sum() < (np.count_nonzero(~half) + 1) * level:
                 return None
-            bounds[half] = other.interval(lower[half], split[half], upper[half], level)
+            other = replace(calibrator, scores=np.sort(scores[~half]))
+            factor: Any = other.factor(level)
+            if segments and labels is not None:
+                by_group = Segments.fit(segments.column, labels[~half], scores[~half], level)
+                factor = by_group.factors(other, labels[half], level)
+            bounds[half] = other.stretch(lower[half], split[half], upper[half], factor)
     return HeldOut(len(y), coverage(y, *bounds.T), mean_width(*bounds.T)) if len(y) else None

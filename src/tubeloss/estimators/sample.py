@@ -8,12 +8,15 @@ import pandas as pd
 from scipy.sparse import issparse
 from sklearn.utils import _safe_indexing  # Documented as public, despite its name.
 
-from tubeloss.learners.base import Rows
+from tubeloss.learners.base import Rows, sample_of
 from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.parts.fingerprint import Fingerprint, hash_rows
 from tubeloss.parts.folds import find_copies, join_groups
-from tubeloss.parts.inputs import as_frame, as_groups, as_target, as_weights
+from tubeloss.parts.inputs import as_frame, as_groups, as_segments, as_target, as_weights, is_table
+from tubeloss.parts.schema import Column
 from tubeloss.parts.target import Target, find_strays
+
+SEGMENT_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -26,13 +29,20 @@ class Labelled:
     name: str | None
     weight: Floats
     groups: Ints | None
+    by: Column | None
+    segment: pd.Categorical | None
 
     @classmethod
-    def check(cls, X: Any, y: Any, sample_weight: Any, groups: Any) -> "Labelled":
+    def check(
+        cls, X: Any, y: Any, sample_weight: Any, groups: Any, calibrate_by: Any
+    ) -> "Labelled":
         frame = as_frame(X)
         values, name = as_target(y, len(frame))
         weight = as_weights(sample_weight, len(frame))
         codes = None if groups is None else as_groups(groups, len(frame))
+        by, segment = (
+            (None, None) if calibrate_by is None else as_segments(calibrate_by, frame, is_table(X))
+        )
         if weight.min() == 0:
             kept = np.flatnonzero(weight)
             X, frame, values, weight = (
@@ -41,10 +51,18 @@ class Labelled:
                 values[kept],
                 weight[kept],
             )
-            codes = None if codes is None else codes[kept]
+            codes, segment = _take(codes, kept), _take(segment, kept)
         if len(values) < 2:
             raise ValueError("Cannot fit on 1 sample: a row must be held out from the others.")
-        return cls(X, frame, values, name, weight, codes)
+        return cls(X, frame, values, name, weight, codes, by, segment)
+
+    def choose(self, count: int, rng: np.random.Generator) -> Ints:
+        """Return about ``count`` random positions, in order, and more of each small segment's."""
+        chosen = sample_of(np.arange(len(self.y)), count, rng)
+        if self.segment is None or len(chosen) == len(self.y):
+            return chosen
+        sizes = np.bincount(self.segment.codes)[self.segment.codes]
+        return np.union1d(chosen, np.flatnonzero(rng.random(len(sizes)) * sizes < SEGMENT_ROWS))
 
 
 @dataclass(frozen=True)
@@ -53,6 +71,7 @@ class Features:
 
     encoded: Floats
     given: Any
+    segment: pd.Categorical | None = None
 
     def take(self, index: Ints) -> "Features":
         return Features(self.encoded[index], take_rows(self.given, index))
@@ -68,6 +87,9 @@ class Sample:
     groups: Ints
     target: Target
     method: str
+    segment: pd.Categorical | None
+    # Where each row stood in the table.
+    positions: Ints
 
     @property
     def features(self) -> Features:
@@ -76,8 +98,15 @@ class Sample:
     def take(self, index: Ints) -> "Sample":
         if len(index) == len(self.rows):
             return self
-        rows, given = self.rows.take(index), take_rows(self.given, index)
-        return replace(self, rows=rows, given=given, y=self.y[index], groups=self.groups[index])
+        return replace(
+            self,
+            rows=self.rows.take(index),
+            given=take_rows(self.given, index),
+            y=self.y[index],
+            groups=self.groups[index],
+            segment=_take(self.segment, index),
+            positions=self.positions[index],
+        )
 
 
 def make_sample(
@@ -92,7 +121,8 @@ def make_sample(
     weight = np.maximum(weight / weight.mean(), 1e-12)
     categorical = np.pad(categorical, (0, encoded.shape[1] - len(categorical)))
     rows = Rows(encoded, standard, weight, categorical, find_strays(standard), is_copy)
-    return Sample(rows, features.given, y, groups, target, method), fingerprint
+    segment, positions = _take(data.segment, used), used.astype(np.int32)
+    return Sample(rows, features.given, y, groups, target, method, segment, positions), fingerprint
 
 
 def _identify(encoded: Floats, y: Floats, named: Ints | None) -> tuple[Ints, Mask, Fingerprint]:
@@ -106,6 +136,10 @@ def _identify(encoded: Floats, y: Floats, named: Ints | None) -> tuple[Ints, Mas
     joined = join_groups(named, copies)
     # Rows that many groups share by chance would chain them all into one.
     return (joined if joined.max() >= max(named.max() // 2, 2) else named), is_copy, fingerprint
+
+
+def _take(values: Any, index: Ints) -> Any:
+    return None if values is None else values[index]
 
 
 def take_rows(X: Any, index: Ints) -> Any:

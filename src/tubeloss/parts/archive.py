@@ -20,7 +20,7 @@ import numpy as np
 from tubeloss import __version__
 from tubeloss.parts.atomic import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_UNPACKED_BYTES = 2**30
 _MANIFEST = "manifest.json"
 _MANIFEST_CHECKSUM = "manifest.sha256"

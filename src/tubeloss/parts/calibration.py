@@ -2,18 +2,20 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tubeloss.maths.checks import Floats, as_vectors, check_level, check_r, is_number
-from tubeloss.maths.conformal import conformal_quantile
+from tubeloss.maths.conformal import conformal_quantile, rows_needed
 from tubeloss.maths.loss import split_point
 from tubeloss.parts.archive import stored
 from tubeloss.parts.grid import Grid
 
 Limits = tuple[float, float]
+Side = Literal["both", "upper", "lower"]
+SIDES = get_args(Side)
 NO_LIMITS = (-np.inf, np.inf)
 _THINNEST_HALF = 1e-3
 # A row that ties with the chosen score must not fall outside by a rounding error.
@@ -69,16 +71,28 @@ class Calibrator:
         return replace(empty, scores=np.sort(empty.score(y, lower, split, upper)))
 
     def interval(self, lower: Floats, split: Floats, upper: Floats, level: float) -> Floats:
-        factor = self.factor(level) * _SLACK
+        return self.stretch(lower, split, upper, self.factor(level))
+
+    def stretch(
+        self, lower: Floats, split: Floats, upper: Floats, factor: Any, side: Side = "both"
+    ) -> Floats:
+        """A one-sided factor can be negative, which takes its bound across the split point."""
         below, pivot, above = self._halves(lower, split, upper)
         # The grid value nearest the pivot is always inside, so rounding never empties an interval.
-        anchor = self.grid.nearest(pivot)
-        low = np.minimum(self.grid.up(pivot - factor * below), anchor)
-        high = np.maximum(self.grid.down(pivot + factor * above), anchor)
+        anchor, reach = self.grid.nearest(pivot), factor * _SLACK
+        low = np.minimum(self.grid.up(pivot - reach * below), anchor)
+        high = np.maximum(self.grid.down(pivot + reach * above), anchor)
+        if side == "upper":
+            high = np.where(factor < 0, self.grid.down(pivot + factor / _SLACK * below), high)
+            low = np.full_like(low, -np.inf)
+        if side == "lower":
+            low = np.where(factor < 0, self.grid.up(pivot - factor / _SLACK * above), low)
+            high = np.full_like(high, np.inf)
         return np.clip(np.column_stack([low, high]), *self.limits)
 
-    def factor(self, level: float) -> float:
-        factor = conformal_quantile(self._sizes, level)
+    def factor(self, level: float, side: Side = "both") -> float:
+        sizes = self._sizes if side == "both" else _toward(self.scores, side)
+        factor = conformal_quantile(sizes, level)
         if factor == np.inf:
             raise ValueError(
                 f"{np.isinf(self.scores).mean():.1%} of the calibration targets lie outside "
@@ -86,9 +100,21 @@ class Calibrator:
             )
         return factor
 
+    def factor_on(self, scores: Floats, level: float, side: Side = "both") -> float:
+        """Return the factor of other sorted scores.
+
+        If they are too few for the level, it is their largest or this calibrator's own.
+        """
+        if len(scores) >= rows_needed(level):
+            return replace(self, scores=scores).factor(level, side)
+        return max(
+            _toward(scores[np.isfinite(scores)], side).max(initial=-np.inf),
+            self.factor(level, side),
+        )
+
     @cached_property
     def _sizes(self) -> Floats:
-        return np.sort(np.abs(self.scores))
+        return _toward(self.scores, "both")
 
     def score(self, y: Floats, lower: Floats, split: Floats, upper: Floats) -> Floats:
         below, pivot, above = self._halves(lower, split, upper)
@@ -107,6 +133,13 @@ class Calibrator:
         below = np.maximum(split - lower, self.thinnest_half)
         above = np.maximum(upper - split, self.thinnest_half)
         return below, np.clip(split, *self.limits), above
+
+
+def _toward(scores: Floats, side: Side) -> Floats:
+    """Turn sorted, signed scores into sorted distances toward the bounds that count."""
+    if side == "both":
+        return np.sort(np.abs(scores))
+    return scores if side == "upper" else -scores[::-1]
 
 
 @dataclass(frozen=True)

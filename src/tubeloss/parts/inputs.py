@@ -8,6 +8,8 @@ from scipy.sparse import issparse
 from sklearn.utils.validation import check_array, column_or_1d
 
 from tubeloss.maths.checks import Floats, Ints, as_vectors, first_few
+from tubeloss.parts.schema import Column
+from tubeloss.parts.segments import segment_column, segment_labels
 
 
 def is_table(X: Any) -> bool:
@@ -85,3 +87,24 @@ def as_groups(groups: Any, n_rows: int) -> Ints:
     if codes.min() < 0:
         raise ValueError(f"groups is missing in rows {first_few(np.flatnonzero(codes < 0))}.")
     return codes
+
+
+def as_segments(
+    calibrate_by: Any, frame: pd.DataFrame, is_named: bool
+) -> tuple[Column, pd.Categorical]:
+    """Return the column to calibrate by, and each row's label in it."""
+    if np.ndim(calibrate_by) == 0:
+        name = str(calibrate_by)
+        if name not in frame.columns:
+            raise ValueError(f"calibrate_by={name!r} is not among {first_few(frame.columns, 10)}.")
+        cells = frame[name]
+    else:
+        name = str(getattr(calibrate_by, "name", None) or "")
+        if not (name and is_named and len(calibrate_by) == len(frame)):
+            raise ValueError(
+                "calibrate_by must be a column's name or, with a data frame, a named series "
+                f"with a label for each of the {len(frame)} rows."
+            )
+        cells = calibrate_by if isinstance(calibrate_by, pd.Series) else calibrate_by.to_pandas()
+    column = segment_column(name, cells)
+    return column, segment_labels(column, cells)

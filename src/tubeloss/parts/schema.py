@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Container
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, Literal
 
 import numpy as np
@@ -49,7 +50,7 @@ class Column:
         if kind == "unused":
             return cls(name, kind)
         if kind == "category":
-            codes, labels = _labels(cells)
+            codes, labels = labels_of(cells)
             counts = pd.Series(np.bincount(codes[codes >= 0]), labels).groupby(level=0).sum()
             if counts.max() == 1:  # An identifier: no value will come again.
                 return cls(name, "unused")
@@ -58,7 +59,7 @@ class Column:
             )
         zone = str(getattr(getattr(cells.dtype, "tz", None), "key", "UTC"))
         sample = cells.iloc[:: 1 + len(cells) // _SAMPLE_ROWS]
-        values = cls(name, kind, zone=zone)._measure(sample)[0]
+        values = cls(name, kind, zone=zone).measure(sample)[0]
         values = np.unique(values[np.isfinite(values)])
         if len(values) == 0:
             return cls(name, kind, zone=zone)
@@ -73,11 +74,11 @@ class Column:
     def encode(self, cells: pd.Series) -> tuple[list[Floats], list[str]]:
         """Return this column's features, and its categories that training never saw."""
         if self.kind == "category":
-            codes, labels = _labels(cells)
+            codes, labels = labels_of(cells)
             known = self._level_index.get_indexer(labels)
             by_code = np.append(np.where(known < 0, np.nan, known), np.nan)
             return [by_code[codes]], list(labels[known < 0])
-        first, *calendar = self._measure(cells)
+        first, *calendar = self.measure(cells)
         with np.errstate(over="ignore"):
             scaled = np.clip((first - self.centre) / self.spread, -_FARTHEST, _FARTHEST)
         return [scaled, *calendar], []
@@ -86,7 +87,8 @@ class Column:
     def _level_index(self) -> pd.Index:
         return pd.Index(self.levels, dtype=object)
 
-    def _measure(self, cells: pd.Series) -> list[Floats]:
+    def measure(self, cells: pd.Series) -> list[Floats]:
+        """Return numbers as they are, durations in seconds, and dates so with their calendar."""
         if self.kind == "number" and cells.dtype.kind in "biuf":
             return [_floats(cells)]
         parsed = self._parse(cells)
@@ -132,11 +134,17 @@ class Schema:
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
 
-    @property
+    @cached_property
     def used(self) -> list[Column]:
         return [column for column in self.columns if column.kind != "unused"]
 
-    @property
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        """Where each used column's first feature stands in the encoded matrix."""
+        starts = accumulate((column.width for column in self.used), initial=0)
+        return {column.name: start for column, start in zip(self.used, starts, strict=False)}
+
+    @cached_property
     def categorical(self) -> Mask:
         """Which features of the encoded matrix are category codes."""
         flags = [column.kind == "category" for column in self.used for _ in range(column.width)]
@@ -205,7 +213,7 @@ def _kind_of(name: str, cells: pd.Series) -> Kind:
     return _KINDS.get(inferred, "category")
 
 
-def _labels(cells: pd.Series) -> tuple[Any, pd.Index]:
+def labels_of(cells: pd.Series) -> tuple[Any, pd.Index]:
     """Return codes (-1 for missing) and their labels. 7, 7.0 and "7" are one label."""
     try:
         codes, values = pd.factorize(cells)

@@ -1,11 +1,13 @@
-"""Rolling origins for a backtest."""
+"""Rolling origins for a backtest, and its verdict."""
 
 import warnings
 from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
 
-from tubeloss.maths.checks import Ints
+from tubeloss.evaluation import Evaluation
+from tubeloss.maths.checks import Floats, Ints
 from tubeloss.series.panel import Panel
 from tubeloss.series.table import ForecastWarning
 
@@ -48,3 +50,42 @@ def fit_times(panel: Panel, origins: Ints) -> Iterator[tuple[int, Ints]]:
         served = waiting & (halfway <= tick)
         waiting &= ~served
         yield int(tick), origins[is_usable & served[:, None]]
+
+
+def backtest_evaluation(
+    result: pd.DataFrame, id_col: str, time_col: str, target: str
+) -> Evaluation:
+    """Judge the highest level in a result of `cross_validation`."""
+    percents = [name.removeprefix("tube-lo-") for name in result if name.startswith("tube-lo-")]
+    percents.sort(key=float)
+    y = result[target]
+    hits = {
+        float(p) / 100: y.between(result[f"tube-lo-{p}"], result[f"tube-hi-{p}"]) for p in percents
+    }
+    columns = [target, "tube", f"tube-lo-{percents[-1]}", f"tube-hi-{percents[-1]}"]
+    rows = result[columns].set_axis(["actual", "prediction", "lower", "upper"], axis=1)
+    windows = result.groupby([id_col, "cutoff"], observed=True)
+    features = result[[id_col, time_col] if result[id_col].nunique() > 1 else [time_col]]
+    level = max(hits)
+    return Evaluation(
+        rows,
+        features.assign(**{"steps ahead": windows.cumcount() + 1}),
+        level,
+        {promised: float(covered.mean()) for promised, covered in hits.items()},
+        target,
+        row_worth=_row_worth(hits[level].to_numpy(float), windows.ngroup().to_numpy()),
+    )
+
+
+def _row_worth(covered: Floats, window: Ints) -> float:
+    """Return how much a row tells beside an independent one, as misses come in runs.
+
+    The spread between windows shows that where they are many, and neighbouring steps where few.
+    """
+    centred = covered - covered.mean()
+    total, count = centred @ centred, window.max() + 1
+    if total == 0:
+        return 1.0
+    between = (np.bincount(window, centred) ** 2).sum() / total * count / max(count - 1, 1)
+    follows = min((centred[1:] * centred[:-1])[window[1:] == window[:-1]].sum() / total, 0.95)
+    return float(1 / max(1, between, (1 + follows) / (1 - follows)))

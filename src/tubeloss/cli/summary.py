@@ -1,0 +1,116 @@
+"""A model in words, for `fit`, `calibrate` and `info`."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tubeloss.files.models import load
+from tubeloss.maths.checks import first_few
+from tubeloss.parts.segments import fewest_rows
+from tubeloss.wording import amount, percent
+
+_KIND_LABELS = {
+    "number": "Numbers",
+    "category": "Categories",
+    "date": "Dates",
+    "duration": "Durations",
+    "text": "Texts",
+    "unused": "Not used, being empty or different in every row",
+}
+_METHODS = {
+    "cross": "on {:,} out-of-fold errors",
+    "split": "on {:,} rows set aside",
+    "fresh": "on {:,} fresh rows, after the fit",
+}
+
+
+def run_info(path: Path) -> None:
+    model = load(path)
+    is_table = hasattr(model, "predict_interval")
+    print("\n".join([" ".join(repr(model).split()), *(_table if is_table else _forecaster)(model)]))
+
+
+def column_lines(model: Any, limit: int = 8) -> list[str]:
+    columns, lines = model.fitted_.schema.columns, []
+    for kind, label in _KIND_LABELS.items():
+        if names := [column.name for column in columns if column.kind == kind]:
+            lines.append(f"{label} ({len(names)}): {first_few(names, limit)}")
+    return lines
+
+
+def held_out_summary(model: Any) -> str:
+    check, level = model.held_out_, percent(model.confidence_level)
+    if check is None:
+        return f"There are too few rows to check the coverage of the {level} intervals."
+    return (
+        f"Held-out coverage: the {level} intervals held the true value in {check.coverage:.1%} "
+        f"of {check.rows:,} rows.\nTheir average width was {amount(check.mean_width)}."
+    )
+
+
+def group_lines(model: Any, limit: int = 20) -> list[str]:
+    segments = model.fitted_.segments
+    if segments is None:
+        return []
+    name, own, pooled = segments.column.name, segments.labels, segments.pooled
+    lines = [f"Calibrated for each {name} ({len(own)}): {first_few(own, limit) or 'none'}"]
+    if pooled:
+        lines.append(
+            f"Pooled, having under {fewest_rows(model.fitted_.level)} calibration rows each, and "
+            f"so without a promise of their own ({len(pooled)}): {first_few(pooled, limit)}"
+        )
+    return lines
+
+
+def forward_lines(model: Any) -> list[str]:
+    forward = model.forward_
+    if forward is None:
+        return []
+    check = (
+        f"Forward in time, by {forward.column}: fitted on the earlier rows, the intervals held "
+        f"{forward.coverage:.1%} of the latest {forward.rows:,}."
+    )
+    if not forward.is_applied:
+        return [check, "That is in line with the promise, so later rows need nothing more."]
+    return [
+        check,
+        f"That falls short, so rows dated after {forward.until} get a wider calibration, made "
+        "forward in time.\nThe data drifts, and may drift faster: run `tubeloss evaluate` as new "
+        "values come in.",
+    ]
+
+
+def _table(model: Any) -> list[str]:
+    fitted = model.fitted_
+    low, high = (amount(end) if np.isfinite(end) else "none" for end in fitted.limits)
+    scores = fitted.calibrator and len(fitted.calibrator.scores)
+    codes = [
+        f"{name}={value}" if name else value
+        for name, values in fitted.conventions.get("na", {}).items()
+        for value in values
+        if value
+    ]
+    return [
+        f"Target: {fitted.target.name or 'unnamed'}, learned from {fitted.n_rows:,} rows",
+        f"Level: {percent(model.confidence_level)}",
+        f"Limits: lowest {low}, highest {high}",
+        f"Tube: r = {model.r_:.2f}, delta = {model.delta_:.3g}",
+        f"Calibration: {_METHODS.get(fitted.method, 'none').format(scores)}",
+        *column_lines(model, 200),
+        *([f"Read as missing: {', '.join(codes)}"] if codes else []),
+        *([held_out_summary(model)] if model.held_out_ else []),
+        *group_lines(model, 200),
+        *forward_lines(model),
+    ]
+
+
+def _forecaster(model: Any) -> list[str]:
+    history = model.history_
+    times, seasons = history[model.time_col], first_few(model.season_lengths_) or "none"
+    return [
+        f"Target: {model.target_col}, {model.h} steps ahead",
+        f"Level: {percent(model.confidence_level)}",
+        f"Series: {history[model.id_col].nunique():,}, from {times.min()} to {times.max()}",
+        f"Seasons, in steps: {seasons}",
+    ]

@@ -1,0 +1,126 @@
+"""How one file writes its numbers, dates and gaps. All of its batches are read alike."""
+
+import warnings
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from tubeloss.files.cells import Cells, is_text
+from tubeloss.files.dates import ISO, Cost, is_day_first, likely_formats, parse_dates
+from tubeloss.files.numbers import decimal_evidence
+from tubeloss.files.tables import Table
+
+EVERY_COLUMN = ""
+_MISSING = ["", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "Null", "null", "#N/A", "<NA>"]
+_EVIDENCE_CELLS = 30_000
+
+
+@dataclass
+class Conventions:
+    """The options decide, then the file's own cells, and last what held in the training file."""
+
+    table: Table
+    given_decimal: str | None = None
+    given_date_format: str | None = None
+    # Further spellings of a missing value, by column.
+    na: dict[str, list[str]] = field(default_factory=dict)
+    in_training: dict[str, Any] = field(default_factory=dict)
+    _date_formats: dict[str, str] = field(default_factory=dict)
+
+    def to_remember(self) -> dict[str, Any]:
+        """Return what a model keeps of its training file, as ``in_training``."""
+        return {
+            "delimiter": self.table.delimiter,
+            "decimal": vars(self).get("decimal"),
+            "date_formats": self._date_formats,
+            "na": self.na,
+        }
+
+    def missing(self, name: str) -> list[str]:
+        return _MISSING + self.codes(name)
+
+    def codes(self, name: str) -> list[str]:
+        return self.na.get(EVERY_COLUMN, []) + self.na.get(name, [])
+
+    def text(self, cells: Cells, name: str) -> pd.Series:
+        text = cells.series(name).str.strip()
+        return text.mask(text.isin(self.missing(name)))
+
+    @cached_property
+    def decimal(self) -> str:
+        if self.given_decimal:
+            return str(self.given_decimal)
+        delimiter, example = self.table.delimiter, None
+        for cells in self.table.batches():
+            for_point, for_comma, unclear = decimal_evidence(_some_text(cells))
+            if for_point or for_comma:
+                return "," if for_comma > for_point else "."
+            if delimiter != ";":
+                unclear = unclear[unclear.str.contains(",") & (delimiter != ",")]
+            if len(unclear) and example is None:
+                example = f"{unclear.iloc[0]} in row {unclear.index[0]}"
+        if example is None:
+            return "."
+        mark = self.in_training.get("decimal")
+        if mark and self.in_training["delimiter"] == delimiter:
+            warnings.warn(
+                f"{example} is read with the decimal mark {mark!r}, as in training.", stacklevel=1
+            )
+            return str(mark)
+        raise ValueError(
+            f"{example} has either a decimal mark or a thousands separator. "
+            "Name the decimal mark with --decimal . or --decimal ,"
+        )
+
+    def date_format(self, name: str, text: pd.Series, cost: Cost) -> str:
+        """Where both day first and month first fit, a far lower ``cost`` of ``text`` decides."""
+        present = text.dropna()
+        if name not in self._date_formats and len(present):
+            self._date_formats[name] = self._choose_date_format(name, present, cost)
+        return self._date_formats.get(name, ISO)
+
+    def _choose_date_format(self, name: str, text: pd.Series, cost: Cost) -> str:
+        forms = likely_formats(text.iloc[0])
+        trained = self.in_training.get("date_formats", {}).get(name)
+        if self.given_date_format:
+            fits = parse_dates(text.iloc[:1], self.given_date_format).count()
+            return self.given_date_format if fits or forms != [ISO] else ISO
+        if trained and trained not in forms and parse_dates(text, trained).notna().all():
+            return str(trained)
+        if len(forms) == 1:
+            return forms[0]
+        differ = unreadable = False
+        for cells in self.table.batches():
+            batch = self.text(cells, name)
+            first, second = (parse_dates(batch, form) for form in forms)
+            if first.count() != second.count():
+                return forms[int(second.count() > first.count())]
+            differ |= not first.equals(second)
+            unreadable |= first.count() < batch.count()
+        if unreadable or not differ:  # Cells that fit neither are refused by row, afterwards.
+            return forms[0]
+        for form in forms:
+            if trained and is_day_first(form) == is_day_first(trained):
+                warnings.warn(
+                    f"The dates in {name!r} are read as {form}, as in training.", stacklevel=1
+                )
+                return form
+        costs = [cost(parse_dates(text, form)) for form in forms]
+        if not 2 * min(costs) < max(costs):
+            raise ValueError(
+                f"The dates in column {name!r} can be read day first or month first. "
+                f"Choose with --date-format '{forms[0]}' or '{forms[1]}'."
+            )
+        return forms[np.argmin(costs)]
+
+
+def _some_text(cells: Cells) -> pd.Series:
+    """Return a sample of the cells that are text, from every column, by row number."""
+    chosen = np.arange(0, len(cells), 1 + len(cells) * cells.table.num_columns // _EVIDENCE_CELLS)
+    columns = [c.cast(pa.string()) for c in cells.table.take(chosen).columns if is_text(c)]
+    text = pa.chunked_array([chunk for column in columns for chunk in column.chunks], pa.string())
+    return pd.Series(pd.arrays.ArrowExtensionArray(text), np.tile(cells.rows[chosen], len(columns)))

@@ -1,0 +1,117 @@
+"""Write a table, batch by batch, whole or not at all."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tubeloss.files.cells import Cells, is_text
+from tubeloss.files.tables import PARQUET_SUFFIXES, STANDARD_STREAM
+from tubeloss.parts.atomic import replacing
+
+Write = Callable[[Cells], None]
+
+_REFUSED_SUFFIXES = (".xls", ".xlsm", ".xlsb", ".ods", ".json", ".feather", ".zip", ".gz")
+_FORMULA = r"^(?:[\t\r]|\s*[-=+@])"
+_SIGNED_NUMBER = r"^\s*[-+](?:[\d.,\s]*(?:[eE][-+]?\d+)?\s*%?|inf)\s*$"
+
+
+def check_format(path: Path) -> None:
+    if path.suffix.lower() in _REFUSED_SUFFIXES:
+        raise ValueError(f"tubeloss cannot write {path}. Use .csv, .tsv, .xlsx or .parquet.")
+
+
+@contextmanager
+def table_writer(path: Path | None, decimal: Callable[[], str] | None = None) -> Iterator[Write]:
+    """Write the format of the path's suffix; without a path, CSV to standard output.
+
+    ``decimal`` gives the mark of cells from a text file, whose numbers Excel should get as such.
+    """
+    if path is None or path == STANDARD_STREAM:
+        yield _delimited(sys.stdout.buffer, ",")
+        sys.stdout.buffer.flush()
+        return
+    suffix = path.suffix.lower()
+    with replacing(path) as file, ExitStack() as stack:
+        if suffix in PARQUET_SUFFIXES:
+            yield _parquet(file, stack)
+        elif suffix == ".xlsx":
+            from tubeloss.files.excel_writing import sheet_writer
+
+            yield stack.enter_context(sheet_writer(file, decimal))
+        else:
+            yield _delimited(file, "\t" if suffix == ".tsv" else ",")
+
+
+def write_frame(frame: pd.DataFrame, path: Path | None) -> None:
+    table = pa.Table.from_pandas(frame, preserve_index=False)
+    with table_writer(path) as write:
+        write(Cells(table, frame.index, table.column_names))
+
+
+def _parquet(file: BinaryIO, stack: ExitStack) -> Write:
+    import pyarrow.parquet as pq
+
+    writers: list[pq.ParquetWriter] = []
+
+    def write(cells: Cells) -> None:
+        if not writers:
+            writers.append(stack.enter_context(pq.ParquetWriter(file, cells.table.schema)))
+        writers[0].write_table(cells.table)
+
+    return write
+
+
+def _delimited(file: BinaryIO, delimiter: str) -> Write:
+    """Arrow's own writer quotes all text or none, and pandas' takes ten times as long."""
+    has_header = False
+
+    def write(cells: Cells) -> None:
+        nonlocal has_header
+        if not has_header:
+            headers = _safe(pa.chunked_array([cells.headers], pa.string()), delimiter)
+            file.write(f"{delimiter.join(headers.to_pylist())}\n".encode())
+            has_header = True
+        if len(cells):
+            columns = [_printed(cells, name, delimiter) for name in cells.table.column_names]
+            lines = pc.binary_join_element_wise(*columns, delimiter, null_handling="replace")
+            for chunk in lines.chunks:
+                joined = pc.binary_join(pa.ListArray.from_arrays([0, len(chunk)], chunk), "\n")
+                file.writelines([joined[0].as_buffer(), b"\n"] if len(chunk) else [])
+
+    return write
+
+
+def _printed(cells: Cells, name: str, delimiter: str) -> pa.ChunkedArray:
+    column = cells.table[name]
+    if pa.types.is_integer(column.type) or column.type in (pa.float32(), pa.float64()):
+        return column.cast(pa.string())
+    if not is_text(column):
+        values = cells.series(name)
+        column = pa.chunked_array([pa.array(values.astype("string"))])
+    return _safe(column.cast(pa.string()), delimiter)
+
+
+def _safe(text: pa.ChunkedArray, delimiter: str) -> pa.ChunkedArray:
+    """Put an apostrophe before what a spreadsheet would run as a formula, and quote as needed."""
+    try:
+        text[:64].cast(pa.float64())
+        text.cast(pa.float64())
+    except pa.ArrowInvalid:
+        pass
+    else:  # Numbers need neither, and are far quicker to parse than to search.
+        return text
+    is_formula = pc.match_substring_regex(text, _FORMULA)
+    if pc.any(is_formula).as_py():
+        is_formula = pc.and_not(is_formula, pc.match_substring_regex(text, _SIGNED_NUMBER))
+        text = pc.if_else(is_formula, pc.binary_join_element_wise("'", text, ""), text)
+    needs_quotes = pc.match_substring_regex(text, f'[{delimiter}"\r\n]')
+    if pc.any(needs_quotes).as_py():
+        quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
+        text = pc.if_else(needs_quotes, quoted, text)
+    return text

@@ -1,0 +1,172 @@
+"""Coverage in each group, forward in time and on one side, and the flag for far rows."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import binomtest
+
+import tubeloss
+from tests.helpers import NEW, ROOT, draw
+from tubeloss import TubeRegressor
+from tubeloss.evaluation import coverage_range
+from tubeloss.parts.calibration import Calibrator
+from tubeloss.parts.grid import Grid
+from tubeloss.parts.segments import SmallGroupWarning
+
+
+def fast(**params):
+    return TubeRegressor(preset="fast", random_state=0, **params)
+
+
+def regions(sizes, seed):
+    """The small region is five times as noisy as the others."""
+    rng = np.random.default_rng(seed)
+    region = rng.permutation(np.repeat(list(sizes), list(sizes.values())))
+    X = pd.DataFrame({"x": rng.normal(size=len(region)), "region": region})
+    return X, 3 * X["x"] + np.where(region == "small", 5, 1) * rng.normal(size=len(X))
+
+
+def drifting(days, slope, seed):
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame({"x": rng.normal(size=len(days)), "shop": rng.choice(["a", "b"], len(days))})
+    X["born"] = pd.Timestamp("1960") + pd.to_timedelta(rng.integers(0, 9000, len(days)), "D")
+    X["day"] = pd.Timestamp("2020") + pd.to_timedelta(days, "D")
+    return X, 2 * X["x"] + slope * days + rng.normal(size=len(days))
+
+
+def coverage_by_region(model):
+    X, y = regions({"large": 3000, "small": 3000}, seed=1)
+    return model.evaluate(X, y).by(X["region"])["coverage"]
+
+
+@pytest.mark.parametrize("calibration", ["cross", "split"])
+def test_a_small_group_gets_its_level(calibration):
+    X, y = regions({"large": 8000, "small": 300, "tiny": 6}, seed=0)
+    plain = fast(calibration=calibration).fit(X[["x"]], y)
+    model = fast(calibration=calibration).fit(X[["x"]], y, calibrate_by=X["region"])
+    assert coverage_by_region(plain)["small"] < 0.5
+    assert coverage_by_region(model).to_numpy() == pytest.approx(0.9, abs=0.05)
+    assert model.pooled_groups_ == ["tiny"]
+    assert model.held_out_.coverage == pytest.approx(0.9, abs=0.025)
+    assert model.predict(X[["x"]]).shape == (len(X),)
+    with pytest.raises(ValueError, match="missing: 'region'"):
+        model.predict_interval(X[["x"]])
+
+
+def test_a_rare_group_in_a_large_table_is_not_lost_to_sampling():
+    model = fast().fit(*regions({"large": 400_000, "small": 200}, seed=0), calibrate_by="region")
+    assert model.fitted_.segments.sizes["small"] > 50
+    assert coverage_by_region(model).to_numpy() == pytest.approx(0.9, abs=0.07)
+
+
+def test_groups_survive_saving_and_recalibration_and_stay_nested(tmp_path):
+    X, y = regions({"large": 900, "small": 40}, seed=0)
+    fast().fit(X, y, calibrate_by="region").save(tmp_path / "m.tube")
+    model = tubeloss.load(tmp_path / "m.tube")
+    with pytest.warns(SmallGroupWarning, match="not promised for small"):
+        frame = model.predict_frame(X, [0.99, 0.5, 0.9])
+    order = ["lower_99", "lower_90", "lower_50", "upper_50", "upper_90", "upper_99"]
+    assert (np.diff(frame[order]) >= 0).all()
+    model.conformalize(*regions({"large": 700, "small": 500}, seed=2))
+    assert model.fitted_.segments.sizes == {"large": 700, "small": 500}
+
+
+def test_true_and_one_are_the_same_group():
+    X, y = regions({"large": 900, "small": 100}, seed=0)
+    X = X.assign(region=X["region"] == "small")
+    model = fast().fit(X, y, calibrate_by="region")
+    assert np.array_equal(model.predict_interval(X.astype(float)), model.predict_interval(X))
+
+
+@pytest.mark.parametrize("by", [None, "shop"])
+def test_later_rows_get_a_forward_calibration(by, tmp_path):
+    days = np.random.default_rng(0).integers(0, 1000, 3000)
+    past, future = drifting(days, 0.05, 0), drifting(np.arange(3000) % 200 + 1000, 0.05, 1)
+    fast().fit(*past, calibrate_by=by).save(tmp_path / "m.tube")
+    model = tubeloss.load(tmp_path / "m.tube")
+    plain = fast().fit(*past, calibrate_by=by, time_col=None)
+    assert (model.forward_.column, model.forward_.until) == ("day", "2022-09-26")
+    assert plain.evaluate(*future).coverage < 0.8
+    assert model.evaluate(*future).coverage > 0.86
+    assert np.array_equal(model.predict_interval(past[0]), plain.predict_interval(past[0]))
+    assert (future[1] <= model.predict_interval(future[0], 0.9, "upper")[:, 1]).mean() > 0.86
+    assert model.conformalize(*drifting(days, 0.05, 2)).forward_.is_applied
+    assert model.conformalize(*future).forward_ is None
+
+
+def test_a_steady_table_is_left_alone():
+    model = fast().fit(*drifting(np.arange(3000) // 3, 0, 0))
+    assert model.forward_.rows == 600
+    assert not model.forward_.is_applied
+
+
+@pytest.mark.parametrize("level", [0.3, 0.8, 0.95])
+def test_one_sided_bounds_on_skewed_noise(level):
+    def noise(rng, n):
+        return rng.lognormal(size=n)
+
+    model, (X, y) = fast().fit(*draw(6000, noise)), draw(6000, noise, seed=1)
+    at_most, at_least = (model.predict_interval(X, level, side) for side in ("upper", "lower"))
+    assert (y <= at_most[:, 1]).mean() == pytest.approx(level, abs=0.03)
+    assert (y >= at_least[:, 0]).mean() == pytest.approx(level, abs=0.03)
+    assert np.isinf([at_most[:, 0], at_least[:, 1]]).all()
+    assert list(model.predict_frame(X, level, "lower")) == ["prediction", "lower"]
+
+
+@given(
+    st.integers(0, 999), st.floats(0.05, 0.95), st.booleans(), st.sampled_from(["upper", "lower"])
+)
+def test_a_one_sided_bound_covers_exactly_the_scores_under_its_factor(seed, level, on_grid, side):
+    rng = np.random.default_rng(seed)
+    y, split = rng.poisson(4, 60).astype(float), rng.uniform(-1, 8, 60)
+    raw = split - rng.uniform(0.1, 1, 60), split, split + rng.uniform(1, 3, 60)
+    calibrator = Calibrator.fit(y, *raw, (0, 50), Grid(np.arange(9.0)) if on_grid else None)
+    factor = calibrator.factor(level, side)
+    lower, upper = calibrator.stretch(*raw, factor, side).T
+    signed = calibrator.score(y, *raw) * (1 if side == "upper" else -1)
+    assert ((lower <= y) & (y <= upper))[signed <= factor].all()
+    assert ((lower <= y) & (y <= upper))[(y > 0) & (signed > factor + 1e-9)].sum() == 0
+
+
+def test_raw_bounds_have_no_sides_or_groups():
+    model = fast(calibration="none").fit(*draw(200))
+    with pytest.raises(ValueError, match="only as a pair"):
+        model.predict_interval(NEW[0], side="upper")
+    with pytest.raises(ValueError, match="calibration='none'"):
+        model.fit(*regions({"large": 99}, 0), calibrate_by="region")
+
+
+def test_far_rows(house_model, new_houses):
+    assert (house_model.predict_frame(new_houses[0], flag_far=True)["far_outside"] == "").all()
+    X = new_houses[0][:4].assign(area=[2100, 9000, -4000, None], rooms=[1, 1, 40, 1])
+    X["listed"] = pd.to_datetime(["2023-01-01", "2020-01-01", "2020-01-01", "2031-01-01"])
+    flags = house_model.predict_frame(X, flag_far=True)["far_outside"]
+    assert list(flags) == ["", "area", "area, rooms", "listed"]
+    with pytest.raises(ValueError, match="Fit it again"):
+        tubeloss.load(ROOT / "tests/released/table.tube").predict_frame(
+            pd.read_csv(ROOT / "tests/released/table.csv"), flag_far=True
+        )
+
+
+@given(st.integers(1, 500), st.floats(0, 1))
+def test_coverage_range_is_the_exact_binomial_one(rows, share):
+    covered = round(share * rows)
+    expected = tuple(binomtest(covered, rows).proportion_ci())
+    assert np.array(coverage_range(covered, rows)) == pytest.approx(expected, abs=1e-8)
+
+
+def test_evaluation_finds_the_weak_spot_and_the_driver_of_width():
+    X, y = regions({"large": 3000, "small": 600}, seed=0)
+    model, (X, y) = fast().fit(X, y), regions({"large": 3000, "small": 300}, seed=1)
+    result = model.evaluate(X, y + 4 * (X["x"] > 1))
+    assert result.width_drivers.index[0] == "region"
+    assert result.most_uneven(1) == ["x"]
+    assert result.weak_spots()[0].startswith("x ")
+    assert replace(result, includes_training_rows=True).verdict is None
+    worst = result.worst_misses(3)
+    assert worst["distance"].is_monotonic_decreasing
+    assert not result.is_covered[worst["place"]].any()
