@@ -18,6 +18,7 @@ _KIND_LABELS = {
     "text": "Texts",
     "unused": "Not used, being empty or different in every row",
 }
+_DRIFT = 0.03
 _METHODS = {
     "cross": "on {:,} out-of-fold errors",
     "split": "on {:,} rows set aside",
@@ -73,12 +74,14 @@ def forward_lines(model: Any) -> list[str]:
     )
     if not forward.is_applied:
         return [check, "That is in line with the promise, so later rows need nothing more."]
-    return [
-        check,
+    cure = (
         f"That falls short, so rows dated after {forward.until} get a wider calibration, made "
-        "forward in time.\nThe data drifts, and may drift faster: run `tubeloss evaluate` as new "
-        "values come in.",
-    ]
+        "forward in time."
+    )
+    caution = "The data drifts, and may drift further: run `tubeloss evaluate` as values come in."
+    return (
+        [check, cure, caution] if forward.coverage < model.fitted_.level - _DRIFT else [check, cure]
+    )
 
 
 def _table(model: Any) -> list[str]:

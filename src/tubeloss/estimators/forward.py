@@ -1,14 +1,13 @@
 """Coverage forward in time: fit on the earlier rows of a dated table, and test on the later."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import binom, spearmanr
+from scipy.stats import betabinom, spearmanr
 
 from tubeloss.estimators.sample import Sample
-from tubeloss.maths.checks import Floats, Ints
+from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.maths.conformal import rows_needed
 from tubeloss.parts.archive import stored
 from tubeloss.parts.schema import Column, Schema
@@ -16,7 +15,7 @@ from tubeloss.parts.schema import Column, Schema
 _LATE_SHARE = 0.2
 _FEWEST_LATE_ROWS = 30
 # A shortfall counts unless luck alone would give it this often. Missing a drift costs coverage
-# and a false alarm only width, so the bar is low.
+# and a false alarm only a little width, so the bar is low.
 _LUCK = 0.05
 _IN_ORDER = 0.9
 _SAMPLE_ROWS = 5000
@@ -43,18 +42,27 @@ class Forward:
 
     @classmethod
     def of(
-        cls, column: Column, cells: pd.Series, covered: Any, scores: Floats, level: float
+        cls, column: Column, cells: pd.Series, covered: Mask, scores: Floats | None
     ) -> "Forward":
-        seconds = column.measure(cells)[0]
-        latest = cells.iloc[[np.nanargmax(seconds)]]
-        until = str(pd.Timestamp(round(np.nanmax(seconds)), unit="s")).removesuffix(" 00:00:00")
-        encoded = float(np.float32(column.encode(latest)[0][0][0]))
-        is_short = binom.cdf(covered.sum(), len(covered), level) < _LUCK
-        kept = np.sort(scores) if is_short else np.empty(0)
-        return cls(column.name, until, encoded, len(covered), float(covered.mean()), kept)
+        latest = cells.iloc[[np.nanargmax(column.measure(cells)[0])]]
+        time = pd.Timestamp(round(column.measure(latest)[0][0]), unit="s")
+        until = (
+            str(time).removesuffix(" 00:00:00"),
+            float(np.float32(column.encode(latest)[0][0][0])),
+        )
+        kept = np.empty(0) if scores is None else np.sort(scores)
+        return cls(column.name, *until, len(covered), float(covered.mean()), kept)
 
-    def is_later(self, schema: Schema, encoded: Floats) -> Any:
+    def is_later(self, schema: Schema, encoded: Floats) -> Mask:
         return encoded[:, schema.positions[self.column]] > self.encoded_until
+
+
+def falls_short(covered: Mask, level: float, calibration_rows: int) -> bool:
+    """Allow for luck both in the rows that were tested and in those that were calibrated on."""
+    size = calibration_rows + 1
+    return bool(
+        betabinom.cdf(covered.sum(), len(covered), size * level, size * (1 - level)) < _LUCK
+    )
 
 
 def time_columns(schema: Schema, time_col: str | None) -> list[Column]:

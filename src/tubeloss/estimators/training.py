@@ -9,7 +9,7 @@ import pandas as pd
 
 from tubeloss.estimators.common import TubeEstimator
 from tubeloss.estimators.fitted import Fitted
-from tubeloss.estimators.forward import Forward, split_in_time, time_columns
+from tubeloss.estimators.forward import Forward, falls_short, split_in_time, time_columns
 from tubeloss.estimators.holdout import (
     Calibrated,
     calibration_method,
@@ -208,4 +208,5 @@ class TableTraining(TubeEstimator, ABC):
         scores = result.calibrator.score(late.y, *tube[:3])
         covered = np.abs(scores) <= result.factors(late.segment, aim.level)
         scores /= result.group_ratios(late.segment, aim.level)
-        return Forward.of(column, data.frame[column.name], covered, scores, aim.level)
+        is_short = falls_short(covered, aim.level, len(trial.scored.y))
+        return Forward.of(column, data.frame[column.name], covered, scores if is_short else None)

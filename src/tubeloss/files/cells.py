@@ -1,5 +1,6 @@
 """A table's cells as they were typed, whatever its format, and the limits on their size."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -75,7 +76,7 @@ def find_name(name: str, names: Sequence[str], what: str = "column") -> str:
 
 
 def fold(text: str) -> str:
-    return " ".join(text.split()).casefold()
+    return unicodedata.normalize("NFC", " ".join(text.split()).casefold())
 
 
 def _words(name: str) -> str:
