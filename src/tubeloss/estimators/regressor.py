@@ -99,7 +99,7 @@ class TubeRegressor(BaseTubeRegressor):
             folds = folds.one_holdout(plan.holdout)
         learner = self._bounds_learner(aim, plan)
         if self.estimator is None:
-            return fit_centred_tube(sample.rows, folds, learner, rng, workers)
+            return fit_centred_tube(sample.rows, folds, sample.groups, learner, rng, workers)
         return fit_wrapped_tube(self.estimator, sample, folds, learner, rng, workers)
 
     def _most_rows(self, n_rows: int, method: str) -> int:

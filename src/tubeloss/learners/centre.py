@@ -25,7 +25,6 @@ from tubeloss.parts.threads import Workers
 _MOST_OPINIONS = 4
 _BLEND_ROWS = 10_000
 _PROBE_ROWS = 2000
-_WORTHWHILE = 0.05
 _LEAST_SHARE = 0.02
 
 
@@ -66,6 +65,8 @@ class Centre:
         """Drop members without a share. Neighbours stay: they also tell the size of errors."""
         forest = self.forest if self.shares[0] else replace(self.forest, texts=[])
         kernels = [member for member in self.kernels if member.neighbours or self.shares[2]]
+        if kernels and not self.shares[2]:
+            kernels = [replace(member, landmarks=None) for member in kernels]
         return replace(self, forest=forest, kernels=kernels)
 
 
@@ -89,14 +90,15 @@ def fit_centre(
     )
     if plan.neighbours:
         richer = [add_neighbours(fit, rows, usable, plan.neighbours, rng) for fit in kernels]
-        if not folds.is_holdout or _neighbours_help(richer[0].model, rows, held, outputs, rng):
+        gain = plan.neighbour_gain
+        if not gain or _neighbour_gain(richer[0], rows, held, outputs, rng, workers) > gain:
             kernels = richer
         del richer
     if kernels:
         outputs = np.column_stack([outputs, predict_held_out(kernels, rows.X, workers)])
 
     y, weight = rows.y[held], typical[held]
-    members = [fit.model for fit in kernels]
+    members = [fit.model for fit in kernels[: plan.kept_metrics]]
 
     def blend(index: Ints) -> Centre:
         shares, error = _blend(outputs[index, :_MOST_OPINIONS], y[index], weight[index])
@@ -125,18 +127,25 @@ def _fit_ridges(
     return additive, kernels
 
 
-def _neighbours_help(
-    member: KernelMember, rows: Rows, held: Ints, others: Floats, rng: np.random.Generator
-) -> bool:
-    """On a large table neighbours cost more than all the rest, so they must earn their place."""
-    chosen = sample_of(np.arange(len(held)), _PROBE_ROWS, rng)
-    probe = rows.take(held[chosen])
-    opinions = np.column_stack([others[chosen], member.predict(probe.X)])
+def _neighbour_gain(
+    fit: CrossFit[KernelMember],
+    rows: Rows,
+    held: Ints,
+    others: Floats,
+    rng: np.random.Generator,
+    workers: Workers,
+) -> float:
+    """Return the share by which neighbours cut the blend's error, on a few held-out rows."""
+    count = int(np.searchsorted(np.cumsum(list(map(len, fit.folds))), _PROBE_ROWS)) + 1
+    folds = [sample_of(fold, _PROBE_ROWS, rng) for fold in fit.folds[:count]]
+    index = np.sort(np.concatenate(folds))
+    own = predict_held_out([CrossFit(fit.model, folds, fit.without_fold[:count])], rows.X, workers)
+    opinions = np.column_stack([others[np.searchsorted(held, index)], own])
+    y, weight = rows.y[index], (rows.weight * ~rows.is_stray)[index]
     without, added = (
-        _blend(opinions[:, :count], probe.y, probe.weight * ~probe.is_stray)[1]
-        for count in (_MOST_OPINIONS - 1, _MOST_OPINIONS)
+        _blend(opinions[:, :count], y, weight)[1] for count in (_MOST_OPINIONS - 1, _MOST_OPINIONS)
     )
-    return added < (1 - _WORTHWHILE) * without
+    return 1 - added / without
 
 
 def _blend(opinions: Floats, y: Floats, weight: Floats) -> tuple[Floats, float]:

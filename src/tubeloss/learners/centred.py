@@ -8,7 +8,8 @@ import numpy as np
 from tubeloss.learners.base import Learned, Rows
 from tubeloss.learners.bounds import Bounds, BoundsLearner
 from tubeloss.learners.centre import Centre, fit_centre
-from tubeloss.maths.checks import Floats
+from tubeloss.learners.levels import LevelMeans, encode_levels
+from tubeloss.maths.checks import Floats, Ints
 from tubeloss.maths.loss import Tube
 from tubeloss.parts.archive import stored
 from tubeloss.parts.folds import Folds
@@ -22,23 +23,31 @@ logger = logging.getLogger(__name__)
 class CentredTube:
     centre: Centre
     bounds: Bounds
+    levels: LevelMeans | None = None
 
     @property
     def r(self) -> float:
         return self.bounds.r
 
     def predict(self, X: Floats, workers: Workers) -> Tube:
-        return Tube(*workers.map_rows(self._predict_chunk, X, 1024).T)
+        return Tube(*workers.map_rows(self._predict_chunk, X).T)
 
     def _predict_chunk(self, X: Floats) -> Floats:
+        X = self.levels.apply(X) if self.levels else X
         return np.column_stack(self.bounds.predict(X, self.centre.predict(X)))
 
 
 def fit_centred_tube(
-    rows: Rows, folds: Folds, learner: BoundsLearner, rng: np.random.Generator, workers: Workers
+    rows: Rows,
+    folds: Folds,
+    groups: Ints,
+    learner: BoundsLearner,
+    rng: np.random.Generator,
+    workers: Workers,
 ) -> Learned:
     logger.info("Fitting the centre")
+    levels, rows = encode_levels(rows, folds, groups, rng)
     centre, centred = fit_centre(rows, folds, learner.plan, rng, workers)
     logger.info("Fitting the bounds")
     bounds, checked, tube = learner.fit(rows, centred, folds, rng, workers)
-    return Learned(CentredTube(centre, bounds), checked, tube)
+    return Learned(CentredTube(centre, bounds, levels), checked, tube)

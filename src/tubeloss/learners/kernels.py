@@ -19,14 +19,15 @@ _MOST_NEIGHBOUR_ROWS = 80_000
 @dataclass(frozen=True)
 class KernelMember:
     metric: Metric
-    landmarks: LandmarkSmoother
+    landmarks: LandmarkSmoother | None
     neighbours: NeighbourSmoother | None
 
     def predict(self, X: Floats) -> Floats:
         """Return the landmarks' prediction, then the neighbours' four columns if there are any."""
         placed = self.metric.place(X)
         local = [self.neighbours.predict(self.metric, placed)] if self.neighbours else []
-        return np.column_stack([self.landmarks.predict(self.metric, placed), *local])
+        smooth = self.landmarks.predict(self.metric, placed) if self.landmarks else np.zeros(len(X))
+        return np.column_stack([smooth, *local])
 
 
 def fit_kernel_member(

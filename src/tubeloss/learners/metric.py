@@ -14,6 +14,7 @@ _POOL_ROWS = 8000
 _MOST_COORDINATES = 128
 _MOST_ROTATED = 32
 _LEAST_NOISE = 1e-8
+_ROUGH_NOISE = 1e-3
 _RATE = 0.15
 _ROTATION_PRIOR = 50.0
 
@@ -37,6 +38,8 @@ class Metric:
     matrix: Floats
     smoothness: float
     noise: float
+    # Under enough noise, single precision's errors are lost in it, and its exp is much quicker.
+    is_rough: bool = False
 
     def place(self, X: Floats) -> Floats:
         """Return the rows' coordinates, with the widest directions first."""
@@ -44,7 +47,8 @@ class Metric:
 
     def kernel(self, distance: Floats) -> Floats:
         """Turn distances into similarities, in place."""
-        decay = np.exp(-distance)
+        decay = np.negative(distance, dtype=np.float32 if self.is_rough else float)
+        np.exp(decay, out=decay)
         distance *= self.smoothness
         distance += 1
         distance *= decay
@@ -77,7 +81,7 @@ def learn_metric(
     matrix = state.stretch[:, None] * state.rotation
     placed = Z @ matrix
     axes = np.linalg.eigh(placed.T @ placed)[1][:, ::-1]
-    return Metric(embedding, matrix @ axes, state.smoothness, state.noise)
+    return Metric(embedding, matrix @ axes, state.smoothness, state.noise, state.noise > _ROUGH_NOISE)
 
 
 def _next_batch(

@@ -20,6 +20,10 @@ class Boosting:
     block: int = 5
     # Progress is a fall in held-out loss by this many standard errors.
     evidence: float = 1.0
+    # On a wide table, the columns that each fold keeps.
+    scouted: int = 24
+    # The folds whose trees are averaged for new rows; None is all of them.
+    kept_folds: int | None = None
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,10 @@ class Plan:
     metric_batch: int = 160
     landmarks: int = 600
     neighbours: int = 24
+    # Neighbours cost more than all the rest, so they may have to cut the error by this share.
+    neighbour_gain: float = 0.0
+    # The metrics that are averaged for new rows; None is all of them.
+    kept_metrics: int | None = None
     # Ridge models hold their feature matrix whole, and sample rows to keep it this small.
     ridge_cells: int = 12_000_000
 
@@ -52,14 +60,22 @@ def rows_worth_fitting(n_rows: int) -> int:
 def make_plan(preset: str, n_rows: int, needs_folds: bool) -> Plan:
     plan = _fast(n_rows) if preset == "fast" else _default(n_rows)
     if n_rows > LARGE_TABLE and not needs_folds:
-        return replace(plan, holdout=0.3, bounds_folds=1)
+        return replace(plan, holdout=0.3, bounds_folds=1, neighbour_gain=0.05)
     return plan
 
 
 def _default(n_rows: int) -> Plan:
     plan = Plan(
         centre=Boosting(
-            250, 0.12, leaves=31, leaf_rows=10, bins=255, ridge=0.5, block=10, evidence=0.3
+            250,
+            0.12,
+            leaves=31,
+            leaf_rows=10,
+            bins=255,
+            ridge=0.5,
+            block=10,
+            evidence=0.3,
+            scouted=48,
         ),
         scale=Boosting(100, 0.1, leaves=12, leaf_rows=30, ridge=10.0),
         tube=Boosting(60, 0.1, leaves=8, leaf_rows=40, ridge=10.0),
@@ -67,6 +83,8 @@ def _default(n_rows: int) -> Plan:
     if n_rows < 4000:
         small_trees = replace(plan.centre, leaves=12, bins=127, leaf_rows=_leaf_rows(n_rows))
         plan = replace(plan, centre=small_trees, metric_folds=4, refit_folds=10)
+    else:
+        plan = replace(plan, neighbour_gain=0.01, kept_metrics=1)
     if n_rows < 1500:
         plan = replace(plan, tree_folds=10, metric_steps=60, metric_batch=128, landmarks=400)
     if n_rows > LARGE_TABLE:
@@ -86,7 +104,9 @@ def _default(n_rows: int) -> Plan:
 def _fast(n_rows: int) -> Plan:
     few_trees = Boosting(5, 0.4, leaves=8, leaf_rows=30, bins=31, ridge=10.0)
     plan = Plan(
-        centre=Boosting(30, 0.3, leaves=12, leaf_rows=_leaf_rows(n_rows), ridge=0.5, block=30),
+        centre=Boosting(
+            30, 0.3, leaves=12, leaf_rows=_leaf_rows(n_rows), ridge=0.5, block=30, scouted=48
+        ),
         scale=replace(few_trees, rounds=0),
         tube=few_trees,
         tree_folds=2,

@@ -4,7 +4,7 @@ Both are refitted without each of the many small folds, which costs little. So t
 errors are nearly those of the final model.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -51,7 +51,8 @@ def fit_landmarks(
     landmarks = placed[sample_of(np.arange(len(index)), plan.landmarks, rng)]
     intercept = float(np.average(train.y, weights=train.weight))
     y = train.y - intercept
-    prior = _features(metric, landmarks, landmarks) + 1e-7 * np.eye(len(landmarks))
+    prior = _features(replace(metric, is_rough=False), landmarks, landmarks)
+    prior += 1e-7 * np.eye(len(landmarks))
     # What the landmarks cannot explain of the kernel acts as further noise.
     unexplained = np.mean(1 / np.linalg.inv(prior).diagonal()) * (1 - len(landmarks) / len(index))
     penalty = (metric.noise + unexplained) * prior
@@ -111,9 +112,13 @@ class NeighbourSmoother:
         k = min(self.neighbours, len(self.y))
         # Neighbours up to twice too far serve as well, and are found many times faster.
         distance, index = self._tree.query(queries, list(range(1, k + 1)), eps=1.0)
-        offsets = self.points[index] - queries[:, None]
-        squares = distance**2
-        between = squares[:, :, None] + squares[:, None] - 2 * offsets @ offsets.transpose(0, 2, 1)
+        near = self.points.take(index, axis=0)
+        precision = np.float32 if metric.is_rough else float
+        offsets = np.subtract(near, queries[:, None], dtype=float).astype(precision, copy=False)
+        squares = np.einsum("ijk,ijk->ij", offsets, offsets)
+        between = offsets @ np.multiply(offsets.transpose(0, 2, 1), -2, order="C")
+        between += squares[:, :, None]
+        between += squares[:, None]
         system = metric.kernel(np.sqrt(np.maximum(between, 0, out=between), out=between))
         weight, diagonal = self.weight[index].astype(float), np.arange(k)
         system[:, diagonal, diagonal] = 1 + metric.noise / weight + 1e-9

@@ -1,5 +1,6 @@
 """Check what users pass as features, target, weights and groups."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -27,15 +28,19 @@ def as_frame(X: Any) -> pd.DataFrame:
             ensure_all_finite=False,
             ensure_min_samples=0,
         )
-        frame = pd.DataFrame(matrix, copy=False)
-    else:
-        frame = X if isinstance(X, pd.DataFrame) else X.to_pandas()
-    names = pd.Index([str(name) for name in frame.columns])
-    if names.has_duplicates:
+        return pd.DataFrame(matrix, columns=_positions(matrix.shape[1]), copy=False)
+    frame = X if isinstance(X, pd.DataFrame) else X.to_pandas()
+    if frame.columns.inferred_type != "string" or frame.columns.hasnans:
+        frame = frame.copy(deep=False)
+        frame.columns = pd.Index([str(name) for name in frame.columns])
+    if (names := frame.columns).has_duplicates:
         raise ValueError(f"Column names are repeated: {first_few(names[names.duplicated()])}.")
-    named = frame.copy(deep=False)
-    named.columns = names
-    return named
+    return frame
+
+
+@lru_cache(maxsize=8)
+def _positions(count: int) -> pd.Index:
+    return pd.Index([str(position) for position in range(count)])
 
 
 def as_target(y: Any, n_rows: int) -> tuple[Floats, str | None]:

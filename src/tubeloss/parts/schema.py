@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
@@ -25,7 +25,7 @@ _KINDS: dict[str, Kind] = {
 }
 _DATE_FEATURES = 4
 _SAMPLE_ROWS = 20_000
-_BLOCK_ROWS = 16_384
+_BLOCK_CELLS, _FEWEST_BLOCK_ROWS = 300_000, 2048
 _FARTHEST = 1e30
 
 
@@ -75,22 +75,22 @@ class Column:
         """Return this column's features, and its categories that training never saw."""
         if self.kind == "category":
             codes, labels = labels_of(cells)
-            known = self._level_index.get_indexer(labels)
-            by_code = np.append(np.where(known < 0, np.nan, known), np.nan)
-            return [by_code[codes]], list(labels[known < 0])
+            known = self._codes
+            by_code = np.array([*(known.get(label, np.nan) for label in labels), np.nan])
+            return [by_code[codes]], [label for label in labels if label not in known]
         first, *calendar = self.measure(cells)
-        with np.errstate(over="ignore"):
-            scaled = np.clip((first - self.centre) / self.spread, -_FARTHEST, _FARTHEST)
-        return [scaled, *calendar], []
+        return [_scaled(first, self.centre, self.spread), *calendar], []
 
     @cached_property
-    def _level_index(self) -> pd.Index:
-        return pd.Index(self.levels, dtype=object)
+    def _codes(self) -> dict[str, int]:
+        return {label: code for code, label in enumerate(self.levels)}
 
     def measure(self, cells: pd.Series) -> list[Floats]:
         """Return numbers as they are, durations in seconds, and dates so with their calendar."""
         if self.kind == "number" and cells.dtype.kind in "biuf":
             return [_floats(cells)]
+        if self.kind == "date" and isinstance(cells.dtype, np.dtype) and cells.dtype.kind == "M":
+            return _calendar(cells.to_numpy())
         parsed = self._parse(cells)
         bad = parsed.isna().to_numpy() & cells.notna().to_numpy()
         if bad.any():
@@ -100,9 +100,7 @@ class Column:
             return [_floats(parsed)]
         if self.kind == "duration":
             return [_floats(parsed.dt.total_seconds())]
-        seconds = _floats((parsed - pd.Timestamp(0, unit="s")).dt.total_seconds())
-        hour = seconds % 86_400 / 3600
-        return [seconds, hour, _floats(parsed.dt.day_of_week), _floats(parsed.dt.day_of_year)]
+        return _calendar(parsed.to_numpy())
 
     def _parse(self, cells: pd.Series) -> pd.Series:
         if isinstance(cells.dtype, pd.PeriodDtype):
@@ -153,32 +151,37 @@ class Schema:
     def align(self, frame: pd.DataFrame, is_named: bool, owner: str) -> pd.DataFrame:
         """Match columns by name where both tables have names, and by position otherwise."""
         if is_named and self.is_named:
-            require_columns([column.name for column in self.used], frame.columns)
+            if not self._index.equals(frame.columns):
+                require_columns(self.positions, frame.columns)
             return frame
         if frame.shape[1] != len(self.columns):
             raise ValueError(
                 f"X has {frame.shape[1]} features, but {owner} is expecting "
                 f"{len(self.columns)} features as input."
             )
-        return frame.set_axis(self.names, axis=1)
+        return frame if self._index.equals(frame.columns) else frame.set_axis(self._index, axis=1)
+
+    @cached_property
+    def _index(self) -> pd.Index:
+        return pd.Index(self.names)
 
     def encode(self, frame: pd.DataFrame, rows: Ints | None = None) -> Floats:
         """Return a float32 matrix, with NaN for missing values and codes for categories."""
-        rows = np.arange(len(frame)) if rows is None else rows
-        matrix = np.zeros((len(rows), len(self.categorical)), np.float32)
+        count = len(frame) if rows is None else len(rows)
+        matrix = np.zeros((count, len(self.categorical)), np.float32)
         unseen: dict[str, dict[str, None]] = {}
         # In blocks, because writing one column down a long row-major matrix is slow.
-        for start in range(0, len(rows), _BLOCK_ROWS):
-            index = rows[start : start + _BLOCK_ROWS]
-            block = frame if len(index) == len(frame) else frame.iloc[index]
-            features: list[Any] = []
-            for column in self.used:
-                encoded, new_labels = column.encode(block[column.name])
-                features += encoded
+        step = max(_BLOCK_CELLS // matrix.shape[1], _FEWEST_BLOCK_ROWS)
+        for start in range(0, count, step):
+            span = slice(start, start + step)
+            index = span if rows is None or count == len(frame) else rows[span]
+            block = frame if len(frame) == count <= step else frame.iloc[index]
+            for column in self._encode_numbers(block, matrix[span]):
+                features, new_labels = column.encode(block[column.name])
+                for place, feature in enumerate(features, self.positions[column.name]):
+                    matrix[span, place] = feature
                 if new_labels:
                     unseen.setdefault(column.name, {}).update(dict.fromkeys(new_labels))
-            if features:
-                matrix[start : start + _BLOCK_ROWS] = np.array(features, np.float32).T
         if unseen:
             found = (f"{name!r} ({first_few(labels, 3)})" for name, labels in unseen.items())
             warnings.warn(
@@ -188,8 +191,27 @@ class Schema:
             )
         return matrix
 
+    def _encode_numbers(self, block: pd.DataFrame, matrix: Floats) -> list[Column]:
+        """Encode all columns of numbers at once if their types allow. Return the columns left."""
+        names, places, centre, spread, others = self._numbers
+        is_same = len(names) == block.shape[1] and names.equals(block.columns)
+        numbers = block if is_same else block.take(block.columns.get_indexer(names), axis=1)
+        if not all(dtype.kind in "biuf" for dtype in set(numbers.dtypes.to_numpy())):
+            return self.used
+        matrix[:, places] = _scaled(numbers.to_numpy(float, na_value=np.nan), centre, spread)
+        return others
 
-def require_columns(needed: list[str], present: Container[str]) -> None:
+    @cached_property
+    def _numbers(self) -> tuple[pd.Index, Ints | slice, Floats, Floats, list[Column]]:
+        numbers = [column for column in self.used if column.kind == "number"]
+        others = [column for column in self.used if column.kind != "number"]
+        places = np.array([self.positions[column.name] for column in numbers], int)
+        centre, spread = np.array([(c.centre, c.spread) for c in numbers]).reshape(-1, 2).T
+        names = pd.Index([column.name for column in numbers])
+        return names, places if others else slice(len(numbers)), centre, spread, others
+
+
+def require_columns(needed: Iterable[str], present: Container[str]) -> None:
     missing = [repr(name) for name in needed if name not in present]
     if missing:
         raise ValueError(f"Columns that the model needs are missing: {first_few(missing)}.")
@@ -213,17 +235,37 @@ def _kind_of(name: str, cells: pd.Series) -> Kind:
     return _KINDS.get(inferred, "category")
 
 
-def labels_of(cells: pd.Series) -> tuple[Any, pd.Index]:
+def labels_of(cells: pd.Series) -> tuple[Any, list[str]]:
     """Return codes (-1 for missing) and their labels. 7, 7.0 and "7" are one label."""
     try:
-        codes, values = pd.factorize(cells)
+        codes, values = cells.array.factorize()
     except TypeError:  # Lists or dicts in cells.
         codes, values = pd.factorize(cells.map(str, na_action="ignore"))
     labels = [
         str(int(value) if isinstance(value, float) and value.is_integer() else value)
         for value in values.tolist()
     ]
-    return codes, pd.Index(labels, dtype=object)
+    return codes, labels
+
+
+def _scaled(values: Floats, centre: Any, spread: Any) -> Floats:
+    with np.errstate(over="ignore"):
+        scaled = values - centre
+        scaled /= spread
+    return np.clip(scaled, -_FARTHEST, _FARTHEST, out=scaled)
+
+
+def _calendar(times: Any) -> list[Floats]:
+    """Return seconds since 1970, the hour, the weekday (Monday is 0) and the day of the year."""
+    days, day = times.astype("datetime64[D]"), np.timedelta64(1, "D")
+    seconds = (times - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+    weekday = ((days - np.datetime64(0, "D")) / day + 3) % 7
+    return [
+        seconds,
+        seconds % 86_400 / 3600,
+        weekday,
+        (days - days.astype("datetime64[Y]")) / day + 1,
+    ]
 
 
 def _floats(cells: pd.Series) -> Floats:

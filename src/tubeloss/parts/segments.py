@@ -38,7 +38,7 @@ def segment_labels(column: Column, cells: pd.Series) -> pd.Categorical:
     # True, 1 and 1.0 are one group, as a file cannot tell them apart.
     values = pd.Series(column.measure(cells)[0]) if column.kind == "number" else cells
     codes, labels = labels_of(values)
-    merged, distinct = pd.factorize(np.append(labels, _MISSING))
+    merged, distinct = pd.factorize(np.array([*labels, _MISSING], object))
     return pd.Categorical.from_codes(merged[codes], distinct).remove_unused_categories()
 
 

@@ -1,0 +1,1 @@
+"""Time and memory of every interface, beside the fastest peer."""

@@ -1,0 +1,172 @@
+"""LightGBM's trees as lookup tables, which predict several times faster than walking them.
+
+This is QuickScorer (Lucchese et al., SIGIR 2015). A tree's leaves are the bits of a word, from
+left to right. A split that sends a row right clears the leaves on its left, and the lowest bit
+that stays is the row's leaf. So each feature's value selects one word for every tree, and a row
+costs an AND of those.
+"""
+
+import re
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tubeloss.maths.checks import Floats, Ints, Mask
+
+# Past these, the tables are slower than the walk, or too large to be worth building.
+_MOST_FEATURES = 100
+_MOST_CELLS = 30_000_000
+_CACHE_BYTES = 2**18
+_FEW_ROWS = 4
+_IS_CATEGORY, _NAN_GOES_LEFT, _KNOWS_NAN = 1, 2, 8
+
+
+class _Splits(NamedTuple):
+    """One entry for each split, in order of trees. Categories that go left are bits in words."""
+
+    tree: Ints
+    feature: Ints
+    threshold: Floats
+    decision: Ints
+    first_word: Ints
+    word_count: Ints
+    kept_leaves: Any
+
+    def take(self, index: Mask) -> "_Splits":
+        return _Splits._make(field[index] for field in self)
+
+    def cuts(self) -> Floats:
+        """Return the upper ends of the ranges of values that all these splits treat alike."""
+        if self.decision[0] & _IS_CATEGORY:
+            return np.arange(-1.0, 32 * self.word_count.max())
+        return np.unique(self.threshold)
+
+    def go_left(self, cuts: Floats, words: Ints) -> Mask:
+        """Return a row for each cut, one for larger values and one for NaN; a column a split."""
+        if self.decision[0] & _IS_CATEGORY:
+            codes = np.r_[cuts, -1, -1].astype(np.int32)[:, None]
+            is_listed = (codes >= 0) & (codes // 32 < self.word_count)
+            word = words.take(self.first_word + codes // 32, mode="clip")
+            return is_listed & (word >> (codes % 32) & 1 > 0)
+        knows_nan = self.decision & _KNOWS_NAN > 0
+        nan = np.where(knows_nan, self.decision & _NAN_GOES_LEFT > 0, self.threshold >= 0)
+        return np.vstack([cuts[:, None] <= self.threshold, np.zeros(len(nan), bool), nan])
+
+
+@dataclass(frozen=True)
+class Scorer:
+    features: Ints
+    cuts: Floats
+    first_rows: Ints
+    nan_rows: Ints
+    table: Any
+    leaf_values: Floats
+    outputs: int
+
+    @classmethod
+    def build(cls, texts: list[str], columns: list[Ints], outputs: int) -> "Scorer | None":
+        """Return the mean of the boosters. ``columns``, if any, are those that each was given."""
+        text = "".join(texts)
+        leaves = _numbers(text, "num_leaves", int)
+        if leaves.max() > 64 or leaves.max() == 1:
+            return None
+        splits, words, leaf_values = _parse(text, leaves)
+        if columns:
+            booster = np.repeat(range(len(texts)), [part.count("\nTree=") for part in texts])
+            starts = np.cumsum([0, *map(len, columns)])[booster[splits.tree]]
+            splits = splits._replace(feature=np.concatenate(columns)[starts + splits.feature])
+        features = np.unique(splits.feature)
+        if len(features) > _MOST_FEATURES:
+            return None
+        by_feature = [splits.take(splits.feature == feature) for feature in features]
+        cuts = [part.cuts() for part in by_feature]
+        sizes = np.array([len(part) + 2 for part in cuts])
+        if sizes @ [max(len(part.tree), len(leaves)) for part in by_feature] > _MOST_CELLS:
+            return None
+        every_leaf = ~splits.kept_leaves.dtype.type(0)
+        table = np.full((sizes.sum(), len(leaves)), every_leaf)
+        padded = np.full((len(features), 2 ** int(sizes.max() - 2).bit_length()), np.inf)
+        ends = np.cumsum(sizes)
+        for i, part in enumerate(by_feature):
+            kept = np.where(part.go_left(cuts[i], words), every_leaf, part.kept_leaves)
+            trees, firsts = np.unique(part.tree, return_index=True)
+            table[ends[i] - sizes[i] : ends[i], trees] = np.bitwise_and.reduceat(kept, firsts, 1)
+            padded[i, : len(cuts[i])] = cuts[i]
+        rows = (ends - sizes)[:, None], ends[:, None] - 1
+        return cls(features, padded, *rows, table, leaf_values / len(texts), outputs)
+
+    def predict(self, X: Floats) -> Floats:
+        rows = self._table_rows(X[:, self.features].T.astype(float, order="C"))
+        trees, width = self.leaf_values.shape
+        # Less one, as counting the bits up to the lowest set one includes it.
+        first_leaves = np.arange(trees) * width - 1
+        result = np.empty((self.outputs, len(X)))
+        step = 1 + _CACHE_BYTES // self.table[0].nbytes
+        for start in range(0, len(X), step):
+            left = self._leaves_left(rows[:, start : start + step])
+            values = self.leaf_values.take(np.bitwise_count(left ^ (left - 1)) + first_leaves)
+            for output in range(self.outputs):
+                result[output, start : start + step] = values[:, output :: self.outputs].sum(axis=1)
+        return result.T
+
+    def _table_rows(self, values: Floats) -> Ints:
+        if values.shape[1] <= _FEW_ROWS:
+            below = (self.cuts[:, None] < values[..., None]).sum(axis=2)
+        else:  # A binary search of all cells at once has no branches to mispredict.
+            width, flat = self.cuts.shape[1], self.cuts.ravel()
+            starts = np.arange(len(values))[:, None] * width
+            place = np.repeat(starts, values.shape[1], axis=1)
+            while width := width // 2:
+                place += (flat[width - 1 :].take(place) < values) * width
+            below = place - starts
+        return np.where(np.isnan(values), self.nan_rows, self.first_rows + below)
+
+    def _leaves_left(self, rows: Ints) -> Any:
+        if rows.shape[1] <= _FEW_ROWS:
+            return np.bitwise_and.reduce(self.table.take(rows, axis=0))
+        left = self.table.take(rows[0], axis=0)
+        for selected in rows[1:]:
+            left &= self.table.take(selected, axis=0)
+        return left
+
+
+def _parse(text: str, leaves: Ints) -> tuple[_Splits, Ints, Floats]:
+    """Return the splits, the words of their categories, and each tree's leaves from the left."""
+    count, width = len(leaves), int(leaves.max())
+    is_split = np.arange(width - 1) < leaves[:, None] - 1
+    # In a tree's row, split i stands at i, and leaf j, which LightGBM writes as ~j, at ~j too.
+    left, right = np.full((2, count, width - 1), -1)
+    left[is_split], right[is_split] = (_numbers(text, f"{s}_child", int) for s in ("left", "right"))
+    size, first = np.ones((count, 2 * width), int), np.zeros((count, 2 * width), int)
+    # A split's children come after it, so one pass each way finds the leaves under each.
+    for i in reversed(range(width - 1)):
+        t = np.flatnonzero(is_split[:, i])
+        size[t, i] = size[t, left[t, i]] + size[t, right[t, i]]
+    for i in range(width - 1):
+        t = np.flatnonzero(is_split[:, i])
+        first[t, left[t, i]] = first[t, i]
+        first[t, right[t, i]] = first[t, i] + size[t, left[t, i]]
+    leaf_values, (t, leaf) = (
+        np.zeros((count, width)),
+        np.nonzero(np.arange(width) < leaves[:, None]),
+    )
+    leaf_values[t, first[t, ~leaf]] = _numbers(text, "leaf_value", float)
+
+    tree, split = np.nonzero(is_split)
+    on_left, start = size[tree, left[tree, split]], first[tree, split]
+    cleared = ((1 << on_left.astype(np.uint64)) - 1) << start.astype(np.uint64)
+    kept = (~cleared).astype(np.min_scalar_type(2**width - 1))
+    decision = _numbers(text, "decision_type", int)
+    # Each tree counts its words from 0, and its splits on categories come in that order.
+    steps = np.diff(_numbers(text, "cat_boundaries", int))
+    word_count = np.zeros(len(tree), int)
+    word_count[decision & _IS_CATEGORY > 0] = steps[steps > 0]
+    feature, threshold = _numbers(text, "split_feature", int), _numbers(text, "threshold", float)
+    first_word = np.cumsum(word_count) - word_count
+    splits = _Splits(tree, feature, threshold, decision, first_word, word_count, kept)
+    return splits, _numbers(text, "cat_threshold", int), leaf_values
+
+
+def _numbers(text: str, key: str, kind: type) -> Any:
+    return np.array(" ".join(re.findall(f"\n{key}=(.*)", text)).split(), kind)
