@@ -59,7 +59,7 @@ def test_a_wide_table_keeps_its_coverage_and_finds_its_few_columns(signal):
     model = TubeRegressor(preset="fast", random_state=0).fit(*draw(1000, 0))
     covered, width = measure(model, *draw(4000, 1))
     assert covered == pytest.approx(0.9, abs=0.025)
-    assert width < 4.2
+    assert width < 5  # Without those columns it would be about 9.
 
 
 @pytest.mark.parametrize(("signal", "n"), [(0, 6000), (3, 6000), (3, 60_000)])

@@ -45,7 +45,7 @@ _HOMES = {
     "tube_gradient": "maths.loss",
     "tube_loss": "maths.loss",
 }
-_SUBMODULES = {"metrics", "plot", "report", "torch"}
+_SUBMODULES = {"distributed", "metrics", "plot", "report", "torch"}
 
 
 def __getattr__(name: str) -> Any:

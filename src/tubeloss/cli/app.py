@@ -10,6 +10,7 @@ from tubeloss import __version__
 from tubeloss.cli.options import (
     Aggregate,
     CalibrateBy,
+    Cluster,
     DateFormat,
     Decimal,
     Encoding,
@@ -26,12 +27,14 @@ from tubeloss.cli.options import (
     Report,
     Request,
     Roles,
+    Scheduler,
     Seed,
     Sheet,
     Side,
     Source,
     Table,
     TrueValues,
+    Workers,
     check_level,
     check_levels,
 )
@@ -109,12 +112,17 @@ def fit(
     date_format: DateFormat = None,
     na: MissingValues = None,
     sheet: Sheet = None,
+    scheduler: Scheduler = None,
+    workers: Workers = None,
 ) -> None:
     """Learn intervals for one column of a table from its other columns."""
     from tubeloss.cli.fit import make_estimator, run_fit
 
     if (text_pair and model != Learner.default) or (encoder and not text_pair):
         raise typer.BadParameter("--text-pair takes no --model, and --encoder needs --text-pair.")
+    cluster = Cluster.if_asked(scheduler, workers)
+    if cluster and (text_pair or model != Learner.default):
+        raise typer.BadParameter("--workers and --scheduler fit the default model only.")
     params: dict[str, Any] = {"confidence_level": level, "n_jobs": jobs, "random_state": seed}
     if encoder:
         params["encoder"] = str(Path(encoder).resolve()) if Path(encoder).is_dir() else encoder
@@ -122,7 +130,13 @@ def fit(
         params["limits"] = minimum, maximum
     estimator = make_estimator("text" if text_pair else model.value, preset.value, **params)
     roles = Roles(target, features or [], drop or [], group, weight, calibrate_by, time, text_pair)
-    run_fit(estimator, Source(table, encoding, decimal, date_format, na, sheet), roles, output)
+    source = Source(table, encoding, decimal, date_format, na, sheet)
+    if cluster:
+        from tubeloss.cli.cluster import run_fit_on
+
+        run_fit_on(cluster, estimator, source, roles, output)
+    else:
+        run_fit(estimator, source, roles, output)
 
 
 @app.command()
@@ -151,12 +165,15 @@ def predict(
     date_format: DateFormat = None,
     na: MissingValues = None,
     sheet: Sheet = None,
+    scheduler: Scheduler = None,
+    workers: Workers = None,
 ) -> None:
     """Add the columns prediction, lower and upper to a table."""
     from tubeloss.cli.predict import run_predict
 
     source = Source(table, encoding, decimal, date_format, na, sheet)
-    run_predict(model, source, output, Request(level or [], side.value, flag_far), jobs)
+    request = Request(level or [], side.value, flag_far)
+    run_predict(model, source, output, request, jobs, Cluster.if_asked(scheduler, workers))
 
 
 @app.command()

@@ -39,7 +39,7 @@ def run_fit(model: Any, source: Source, roles: Roles, output: Path) -> None:
         roles = resolved(roles, reader.names)
         y = known_targets(reader, roles.target)
         check_enough_rows(len(y), model.confidence_level)
-        X = rows_of(_features(reader, roles), y)
+        X = rows_of(feature_frame(reader, roles), y)
         arguments = _arguments(reader, roles, X, y)
         conventions = reader.conventions.to_remember()
     del reader  # The file's text is larger than the numbers, and fitting needs the room.
@@ -109,7 +109,7 @@ def _listed(entry: str, names: list[str]) -> list[str]:
         return [find_name(part.strip(), names) for part in entry.split(",")]
 
 
-def _features(reader: Reader, roles: Roles) -> pd.DataFrame:
+def feature_frame(reader: Reader, roles: Roles) -> pd.DataFrame:
     if roles.text_pair:
         return pd.DataFrame({name: reader.verbatim(name) for name in roles.features})
     headers, columns = dict(zip(reader.names, reader.cells.headers, strict=True)), {}

@@ -93,6 +93,14 @@ TrueValues = Annotated[
 CalibrateBy = Annotated[
     str | None, typer.Option(metavar="COL", help="Give each group in this column the level.")
 ]
+Scheduler = Annotated[
+    str | None,
+    typer.Option(metavar="ADDRESS", help="Use this Dask cluster.", rich_help_panel="Scaling out"),
+]
+Workers = Annotated[
+    int | None,
+    typer.Option(help="Start a local Dask cluster.", min=1, rich_help_panel="Scaling out"),
+]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same model.", min=0)]
 Jobs = Annotated[int | None, typer.Option(help="Threads to use.", show_default="all", min=1)]
 Encoding = Annotated[
@@ -148,6 +156,17 @@ class Roles(NamedTuple):
     left_out: Sequence[str] = ()
 
 
+class Cluster(NamedTuple):
+    scheduler: str | None
+    workers: int | None
+
+    @classmethod
+    def if_asked(cls, scheduler: str | None, workers: int | None) -> "Cluster | None":
+        if scheduler and workers:
+            raise typer.BadParameter("Give --scheduler or --workers, not both.")
+        return cls(scheduler, workers) if scheduler or workers else None
+
+
 class Request(NamedTuple):
     """The columns that `predict` adds."""
 
@@ -159,7 +178,7 @@ class Request(NamedTuple):
 def check_output(output: Path, *inputs: Path) -> None:
     """Refuse, before any work is done, an output that cannot or must not be written."""
     if output.is_dir():
-        raise ValueError(f"{output} is a folder. Name a file to write.")
+        raise ValueError(f"{output} is a folder that exists already. Choose another name.")
     if not output.parent.is_dir():
         raise ValueError(f"Cannot write {output}: its folder does not exist.")
     if any(_is_part_of(output, path) for path in inputs):

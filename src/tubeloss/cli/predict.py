@@ -1,5 +1,7 @@
 """`tubeloss predict`. It holds one batch of rows at a time."""
 
+from collections.abc import Generator
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -8,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from tubeloss.cli.inputs import features_for, open_model, opened
-from tubeloss.cli.options import Request, Source, check_output
+from tubeloss.cli.options import Cluster, Request, Source, check_output
 from tubeloss.cli.terminal import note, progress
 from tubeloss.files.cells import Cells
 from tubeloss.files.conventions import Conventions
@@ -45,22 +47,41 @@ class Tally:
             note(f"Wrote {self.rows:,} rows to {output}.")
 
 
+Predictions = Generator[tuple[Cells, Tally], None, None]
+
+
 def run_predict(
-    model_path: Path, source: Source, output: Path | None, request: Request, jobs: int | None
+    model_path: Path,
+    source: Source,
+    output: Path | None,
+    request: Request,
+    jobs: int | None,
+    cluster: Cluster | None,
 ) -> None:
     if output:
         check_output(output, model_path, source.path)
         check_format(output)
     model, tally = open_model(model_path, jobs), Tally()
     with opened(source, model) as conventions:
+        if cluster:
+            from tubeloss.cli.cluster import predictions_on
+
+            batches = predictions_on(cluster, model, source, conventions, request)
+        else:
+            batches = _predictions(model, conventions, request)
         decimal = (lambda: conventions.decimal) if conventions.table.delimiter else None
-        with table_writer(output, decimal) as write:
-            for cells in conventions.table.batches():
-                with progress():
-                    predicted, counted = predict_batch(model, cells.checked(), conventions, request)
-                write(predicted)
+        with closing(batches), table_writer(output, decimal, source.path.is_dir()) as write:
+            for cells, counted in batches:
+                write(cells)
                 tally.add(counted)
     tally.tell(request, output)
+
+
+def _predictions(model: Any, conventions: Conventions, request: Request) -> Predictions:
+    for cells in conventions.table.batches():
+        with progress():
+            predicted = predict_batch(model, cells.checked(), conventions, request)
+        yield predicted
 
 
 def predict_batch(

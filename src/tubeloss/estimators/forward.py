@@ -1,6 +1,6 @@
 """Coverage forward in time: fit on the earlier rows of a dated table, and test on the later."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -44,14 +44,16 @@ class Forward:
     def of(
         cls, column: Column, cells: pd.Series, covered: Mask, scores: Floats | None
     ) -> "Forward":
-        latest = cells.iloc[[np.nanargmax(column.measure(cells)[0])]]
-        time = pd.Timestamp(round(column.measure(latest)[0][0]), unit="s")
-        until = (
-            str(time).removesuffix(" 00:00:00"),
-            float(np.float32(column.encode(latest)[0][0][0])),
-        )
         kept = np.empty(0) if scores is None else np.sort(scores)
-        return cls(column.name, *until, len(covered), float(covered.mean()), kept)
+        undated = cls(column.name, "", np.inf, len(covered), float(covered.mean()), kept)
+        return undated.ending_with(column, cells)
+
+    def ending_with(self, column: Column, cells: pd.Series) -> "Forward":
+        """End the training period with the latest of these dates."""
+        latest = cells.iloc[[np.nanargmax(column.measure(cells)[0])]]
+        until = str(pd.Timestamp(round(column.measure(latest)[0][0]), unit="s"))
+        encoded = float(np.float32(column.encode(latest)[0][0][0]))
+        return replace(self, until=until.removesuffix(" 00:00:00"), encoded_until=encoded)
 
     def is_later(self, schema: Schema, encoded: Floats) -> Mask:
         return encoded[:, schema.positions[self.column]] > self.encoded_until

@@ -99,13 +99,18 @@ class TubeRegressor(BaseTubeRegressor):
             folds = folds.one_holdout(plan.holdout)
         learner = self._bounds_learner(aim, plan)
         if self.estimator is None:
-            return fit_centred_tube(sample.rows, folds, sample.groups, learner, rng, workers)
+            rows, elsewhere = sample.rows, self._trees_elsewhere(sample)
+            return fit_centred_tube(rows, folds, sample.groups, learner, rng, workers, elsewhere)
         return fit_wrapped_tube(self.estimator, sample, folds, learner, rng, workers)
 
     def _most_rows(self, n_rows: int, method: str) -> int:
         return (
             rows_worth_fitting(n_rows) if self.estimator is None and method == "split" else n_rows
         )
+
+    def _trees_elsewhere(self, sample: Sample) -> Any:
+        """On a cluster, return what trains the centre's trees there."""
+        return None
 
     def _bounds_learner(self, aim: Aim, plan: Plan) -> BoundsLearner:
         return BoundsLearner(aim, plan)

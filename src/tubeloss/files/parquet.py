@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,13 +13,21 @@ import pyarrow.parquet as pq
 from tubeloss.files.cells import Cells, check_width, column_names
 
 _BATCH_CELLS = 1_000_000
+_SPAN_CELLS = 5_000_000
+
+
+class Span(NamedTuple):
+    file: str
+    row_groups: list[int]
+    before: int
+    rows: int
 
 
 class Parquet:
     delimiter = None
 
     def __init__(self, path: Path, label: str) -> None:
-        self.label = label
+        self.label, path = label, path.absolute()  # Workers have other working folders.
         with self._reading():
             self.files = _files(path) if path.is_dir() else {str(path): {}}
             if not self.files:
@@ -38,13 +47,38 @@ class Parquet:
         count = 0
         with self._reading():
             for file in self.files:
-                for table in self.tables(file):
-                    yield self.cells(table, count)
+                for table in self._tables(file):
+                    yield self._cells(table, count)
                     count += len(table)
         if count == 0:
-            yield self.cells(self.schema.empty_table(), 0)
+            yield self._cells(self.schema.empty_table(), 0)
 
-    def tables(self, file: str, row_groups: list[int] | None = None) -> Iterator[pa.Table]:
+    def spans(self) -> list[Span]:
+        """Divide the rows into runs of row groups, each a good size for one task."""
+        spans: list[Span] = []
+        with self._reading():
+            for file in self.files:
+                metadata = pq.read_metadata(file)
+                for group in range(metadata.num_row_groups):
+                    rows, last = (
+                        metadata.row_group(group).num_rows,
+                        (spans or [Span("", [], 0, 0)])[-1],
+                    )
+                    if last.file == file and (last.rows + rows) * len(self.schema) <= _SPAN_CELLS:
+                        spans[-1] = Span(
+                            file, [*last.row_groups, group], last.before, last.rows + rows
+                        )
+                    elif rows:
+                        spans.append(Span(file, [group], last.before + last.rows, rows))
+        return spans
+
+    def read(self, span: Span) -> Cells:
+        with self._reading():
+            return self._cells(
+                pa.concat_tables(self._tables(span.file, span.row_groups)), span.before
+            )
+
+    def _tables(self, file: str, row_groups: list[int] | None = None) -> Iterator[pa.Table]:
         size = 1 + _BATCH_CELLS // max(len(self.schema), 1)
         with pq.ParquetFile(file, buffer_size=2**16, pre_buffer=False) as source:
             for batch in source.iter_batches(size, row_groups, use_threads=False):
@@ -56,7 +90,7 @@ class Parquet:
                         table = table.append_column(field.name, pa.repeat(value, len(table)))
                 yield table.select(self.schema.names).cast(self.schema)
 
-    def cells(self, table: pa.Table, before: int) -> Cells:
+    def _cells(self, table: pa.Table, before: int) -> Cells:
         columns = table.select(self._stored).columns
         if self._range:
             places = np.arange(before, before + len(table))

@@ -41,20 +41,8 @@ class Reader:
         return find_name(name, self.names)
 
     def target(self, name: str) -> pd.Series:
-        """Return a target's numbers, unless one of them looks like a code for missing."""
         values = self.numbers(name)
-        if name in self.conventions.na or values.dtype.kind not in "iuf":
-            return values
-        is_code = values.abs().isin(_NINES)
-        others = values[~is_code].dropna()
-        low, high = others.min(), others.max()
-        for code, count in values[is_code].value_counts().items():
-            if count > 1 and max(code - high, low - code) > high - low and others.nunique() > 2:
-                raise ValueError(
-                    f"Column {name!r} is {code:g} in {count:,} rows, far from its other values "
-                    f"({low:g} to {high:g}). If that means missing, add --na '{name}={code:g}'. "
-                    f"If it is real, add --na '{name}='."
-                )
+        check_no_missing_code(values, self.conventions)
         return values
 
     def infer(self, name: str) -> pd.Series:
@@ -163,6 +151,22 @@ class Reader:
 
     def _text(self, name: str) -> pd.Series:
         return self.conventions.text(self.cells, name)
+
+
+def check_no_missing_code(target: pd.Series, conventions: Conventions) -> None:
+    name = target.name
+    if name in conventions.na or target.dtype.kind not in "iuf":
+        return
+    is_code = target.abs().isin(_NINES)
+    others = target[~is_code].dropna()
+    low, high = others.min(), others.max()
+    for code, count in target[is_code].value_counts().items():
+        if count > 1 and max(code - high, low - code) > high - low and others.nunique() > 2:
+            raise ValueError(
+                f"Column {name!r} is {code:g} in {count:,} rows, far from its other values "
+                f"({low:g} to {high:g}). If that means missing, add --na '{name}={code:g}'. "
+                f"If it is real, add --na '{name}='."
+            )
 
 
 def _refuse(name: str, text: pd.Series, is_bad: pd.Series, expected: str) -> None:

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 
 from tubeloss.files.cells import Cells, is_text
 from tubeloss.files.tables import PARQUET_SUFFIXES, STANDARD_STREAM
-from tubeloss.parts.atomic import replacing
+from tubeloss.parts.atomic import new_folder, replacing
 
 Write = Callable[[Cells], None]
 
@@ -27,7 +28,9 @@ def check_format(path: Path) -> None:
 
 
 @contextmanager
-def table_writer(path: Path | None, decimal: Callable[[], str] | None = None) -> Iterator[Write]:
+def table_writer(
+    path: Path | None, decimal: Callable[[], str] | None = None, may_be_folder: bool = False
+) -> Iterator[Write]:
     """Write the format of the path's suffix; without a path, CSV to standard output.
 
     ``decimal`` gives the mark of cells from a text file, whose numbers Excel should get as such.
@@ -37,6 +40,10 @@ def table_writer(path: Path | None, decimal: Callable[[], str] | None = None) ->
         sys.stdout.buffer.flush()
         return
     suffix = path.suffix.lower()
+    if may_be_folder and not suffix and not path.exists():
+        with new_folder(path) as folder:
+            yield _parquet_parts(folder)
+        return
     with replacing(path) as file, ExitStack() as stack:
         if suffix in PARQUET_SUFFIXES:
             yield _parquet(file, stack)
@@ -65,6 +72,13 @@ def _parquet(file: BinaryIO, stack: ExitStack) -> Write:
         writers[0].write_table(cells.table)
 
     return write
+
+
+def _parquet_parts(folder: Path) -> Write:
+    import pyarrow.parquet as pq
+
+    numbers = count()
+    return lambda cells: pq.write_table(cells.table, folder / f"part-{next(numbers):06}.parquet")
 
 
 def _delimited(file: BinaryIO, delimiter: str) -> Write:

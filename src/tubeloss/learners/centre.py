@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import nnls
@@ -14,9 +14,9 @@ from tubeloss.learners.crossfit import CrossFit, fit_and_cross_apply, predict_he
 from tubeloss.learners.kernels import KernelMember, add_neighbours, fit_kernel_member
 from tubeloss.learners.objectives import Huber
 from tubeloss.learners.plans import Plan
-from tubeloss.learners.trees import Forest, boost
+from tubeloss.learners.trees import Forest, Job, boost
 from tubeloss.learners.warp import Warp, choose_warp
-from tubeloss.maths.checks import Floats, Ints
+from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.parts.archive import stored
 from tubeloss.parts.folds import Folds
 from tubeloss.parts.threads import Workers
@@ -70,21 +70,39 @@ class Centre:
         return replace(self, forest=forest, kernels=kernels)
 
 
+class CentreLoss(NamedTuple):
+    """What the trees minimise, in a form that can be sent to wherever the rows are."""
+
+    warp: Warp
+    start: float
+
+    def objective(self, y: Floats, weight: Floats, is_stray: Mask) -> Huber:
+        return Huber(self.warp.forward(y) - self.start, weight, weight * ~is_stray)
+
+
 def fit_centre(
-    rows: Rows, folds: Folds, plan: Plan, rng: np.random.Generator, workers: Workers
+    rows: Rows,
+    folds: Folds,
+    plan: Plan,
+    rng: np.random.Generator,
+    workers: Workers,
+    elsewhere: Callable[[CentreLoss, Job, Ints], str] | None = None,
 ) -> tuple[Centre, Floats]:
     """Return the centre, and its output on ``folds.held``, each row's made without that row."""
     held = folds.held
     train = folds.splits(1)[0][0] if folds.is_holdout else held
     warp = choose_warp(rows, train, rng)
-    rows = replace(rows, y=warp.forward(rows.y))
-    typical = rows.weight * ~rows.is_stray
+    raw, rows = rows, replace(rows, y=warp.forward(rows.y))
     usable, start = rows.ordinary(train), float(np.median(rows.y[train]))
 
     additive, kernels = _fit_ridges(rows, folds, usable, plan, rng, workers)
-    objective = Huber(rows.y - start, rows.weight, typical)
+    loss = CentreLoss(warp, start)
+    objective = loss.objective(raw.y, raw.weight, raw.is_stray)
+    remote = partial(elsewhere, loss) if elsewhere else None
     splits = folds.splits(plan.tree_folds)
-    forest, by_trees = boost(rows.X, rows.categorical, objective, splits, plan.centre, rng, workers)
+    forest, by_trees = boost(
+        rows.X, rows.categorical, objective, splits, plan.centre, rng, workers, remote
+    )
     outputs = np.column_stack(
         [by_trees[held] + start, predict_held_out([additive], rows.X, workers)]
     )
@@ -97,8 +115,9 @@ def fit_centre(
     if kernels:
         outputs = np.column_stack([outputs, predict_held_out(kernels, rows.X, workers)])
 
-    y, weight = rows.y[held], typical[held]
-    members = [fit.model for fit in kernels[: plan.kept_metrics]]
+    y, weight = rows.y[held], objective.typical[held]
+    errors = np.abs(outputs[:, :_MOST_OPINIONS] - y[:, None]) * weight[:, None]
+    members = _best_members(kernels, held, errors, plan.kept_metrics)
 
     def blend(index: Ints) -> Centre:
         shares, error = _blend(outputs[index, :_MOST_OPINIONS], y[index], weight[index])
@@ -125,6 +144,19 @@ def _fit_ridges(
     # Other threads cannot reuse memory that this one has freed, which a large table would feel.
     *kernels, additive = (Workers() if folds.is_holdout else workers).map(lambda fit: fit(), tasks)
     return additive, kernels
+
+
+def _best_members(
+    kernels: list[CrossFit[KernelMember]], held: Ints, errors: Floats, count: int | None
+) -> list[KernelMember]:
+    """Calibration sees every metric's errors, so only the better ones may stand for them all."""
+
+    def against_trees(fit: CrossFit[KernelMember]) -> float:
+        # Each is scored on rows of its own, whose difficulty the trees' errors tell.
+        by_member = errors[np.searchsorted(held, np.concatenate(fit.folds))].sum(axis=0)
+        return float(by_member[2:].min() / (by_member[0] + 1e-300))
+
+    return [fit.model for fit in (sorted(kernels, key=against_trees)[:count] if count else kernels)]
 
 
 def _neighbour_gain(

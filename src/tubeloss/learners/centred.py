@@ -1,14 +1,17 @@
 """The default learner: a centre, then bounds fitted to its held-out residuals."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from tubeloss.learners.base import Learned, Rows
 from tubeloss.learners.bounds import Bounds, BoundsLearner
-from tubeloss.learners.centre import Centre, fit_centre
+from tubeloss.learners.centre import Centre, CentreLoss, fit_centre
 from tubeloss.learners.levels import LevelMeans, encode_levels
+from tubeloss.learners.trees import Job
 from tubeloss.maths.checks import Floats, Ints
 from tubeloss.maths.loss import Tube
 from tubeloss.parts.archive import stored
@@ -44,10 +47,13 @@ def fit_centred_tube(
     learner: BoundsLearner,
     rng: np.random.Generator,
     workers: Workers,
+    elsewhere: Callable[[LevelMeans | None, Rows, CentreLoss, Job, Ints], str] | None = None,
 ) -> Learned:
+    """With one holdout, ``elsewhere`` may train the centre's trees, on further rows of its own."""
     logger.info("Fitting the centre")
     levels, rows = encode_levels(rows, folds, groups, rng)
-    centre, centred = fit_centre(rows, folds, learner.plan, rng, workers)
+    remote = partial(elsewhere, levels, rows) if elsewhere and folds.is_holdout else None
+    centre, centred = fit_centre(rows, folds, learner.plan, rng, workers, remote)
     logger.info("Fitting the bounds")
     bounds, checked, tube = learner.fit(rows, centred, folds, rng, workers)
     return Learned(CentredTube(centre, bounds, levels), checked, tube)

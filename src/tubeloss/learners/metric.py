@@ -81,7 +81,9 @@ def learn_metric(
     matrix = state.stretch[:, None] * state.rotation
     placed = Z @ matrix
     axes = np.linalg.eigh(placed.T @ placed)[1][:, ::-1]
-    return Metric(embedding, matrix @ axes, state.smoothness, state.noise, state.noise > _ROUGH_NOISE)
+    return Metric(
+        embedding, matrix @ axes, state.smoothness, state.noise, state.noise > _ROUGH_NOISE
+    )
 
 
 def _next_batch(

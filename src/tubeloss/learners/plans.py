@@ -22,8 +22,6 @@ class Boosting:
     evidence: float = 1.0
     # On a wide table, the columns that each fold keeps.
     scouted: int = 24
-    # The folds whose trees are averaged for new rows; None is all of them.
-    kept_folds: int | None = None
 
 
 @dataclass(frozen=True)

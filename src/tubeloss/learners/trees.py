@@ -143,7 +143,7 @@ def boost(
             best_losses, best_rounds, best_output[held] = losses, rounds, output
         elif rounds - best_rounds >= 2 * plan.block:
             break
-    kept = folds[: plan.kept_folds] if best_rounds else []
+    kept = folds if best_rounds else []
     texts = workers.map(lambda fold: trees_of(fold.booster, best_rounds), kept)
     columns = [fold.job.columns for fold in kept if fold.job.columns is not None]
     return Forest(texts, objective.outputs, columns), best_output

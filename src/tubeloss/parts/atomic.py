@@ -1,4 +1,4 @@
-"""Write a file whole or not at all."""
+"""Write a file or folder whole or not at all."""
 
 import os
 import secrets
@@ -31,3 +31,15 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         os.replace(draft, target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Yield a folder that appears as ``path`` once the block ends without an error."""
+    draft = path.with_name(f".{secrets.token_hex(8)}.tmp")
+    draft.mkdir()
+    try:
+        yield draft
+        draft.rename(path)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)

@@ -40,6 +40,18 @@ class Fingerprint:
         smallest = ordered[~repeats[:-1]][:_SAMPLE_SIZE].copy()
         return cls(smallest, float(twin_share), int(hashes.sum()))
 
+    def widened(self, parts: list["Fingerprint"]) -> "Fingerprint":
+        """Turn a sample's fingerprint into its table's, from those of all the table's parts."""
+        if not parts:
+            return self
+        smallest = np.unique(np.concatenate([part.smallest for part in parts]))[:_SAMPLE_SIZE]
+        # A row that is single in its part may have a twin in another.
+        hashes = np.concatenate([part.smallest[part.smallest <= smallest[-1]] for part in parts])
+        across = Fingerprint.of(hashes).twin_share
+        within = float(np.mean([part.twin_share for part in parts]))
+        twin_share = max(self.twin_share, 1 - (1 - across) * (1 - within))
+        return Fingerprint(smallest, twin_share, sum(part.total for part in parts) % 2**64)
+
     def recognises(self, hashes: Ints) -> bool:
         """Say whether more of these rows are in the table than fresh rows would be."""
         if int(hashes.sum()) == self.total:

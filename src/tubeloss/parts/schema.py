@@ -165,7 +165,7 @@ class Schema:
     def _index(self) -> pd.Index:
         return pd.Index(self.names)
 
-    def encode(self, frame: pd.DataFrame, rows: Ints | None = None) -> Floats:
+    def encode(self, frame: pd.DataFrame, rows: Ints | None = None, warn: bool = True) -> Floats:
         """Return a float32 matrix, with NaN for missing values and codes for categories."""
         count = len(frame) if rows is None else len(rows)
         matrix = np.zeros((count, len(self.categorical)), np.float32)
@@ -182,7 +182,7 @@ class Schema:
                     matrix[span, place] = feature
                 if new_labels:
                     unseen.setdefault(column.name, {}).update(dict.fromkeys(new_labels))
-        if unseen:
+        if unseen and warn:
             found = (f"{name!r} ({first_few(labels, 3)})" for name, labels in unseen.items())
             warnings.warn(
                 f"Categories not seen in training are treated as missing: {first_few(found)}.",

@@ -1,0 +1,10 @@
+"""Fit and predict on Dask data frames. It needs the dask extra."""
+
+from tubeloss.parts.extras import needs_extra
+
+with needs_extra("dask"):
+    from tubeloss.distributed.cluster import ClusterError
+    from tubeloss.distributed.fitting import fit
+    from tubeloss.distributed.prediction import predict
+
+__all__ = ["ClusterError", "fit", "predict"]

@@ -1,0 +1,101 @@
+"""Reach a cluster, and wait on it without ever hanging."""
+
+import logging
+import time
+from collections.abc import Collection, Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from distributed import Client, Future, KilledWorker, LocalCluster, get_client, wait
+
+from tubeloss.parts.threads import thread_count
+
+_POLL_SECONDS = 0.5
+# How long a cluster may be without any worker, as while a nanny restarts one.
+_PATIENCE_SECONDS = 60.0
+
+
+class ClusterError(OSError):
+    """The cluster could not finish the work. Nothing was fitted."""
+
+
+class WorkerLost(ClusterError):
+    pass
+
+
+@contextmanager
+def connected(scheduler: str | None, workers: int | None, n_jobs: int | None) -> Iterator[Client]:
+    """Connect to ``scheduler``, or start ``workers`` processes, or else use the current client."""
+    if scheduler:
+        with Client(scheduler, timeout=15) as client:
+            yield client
+        return
+    if workers is None:
+        with suppress(ValueError):
+            current = get_client()
+            workers = 0
+    if workers == 0:
+        yield current
+        return
+    with (
+        LocalCluster(
+            n_workers=workers or 1,
+            threads_per_worker=max(1, thread_count(n_jobs) // (workers or 1)),
+            processes=workers is not None,
+            host="127.0.0.1",
+            protocol="tcp",
+            dashboard_address="127.0.0.1:0",
+            worker_dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+            silence_logs=logging.CRITICAL,
+        ) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
+
+
+def live_workers(client: Client) -> dict[str, int]:
+    """Return each worker's threads by its address. If there are none, wait a while for one."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while not (threads := _threads(client)):
+        if time.monotonic() > deadline:
+            raise ClusterError(f"The cluster has had no workers for {_PATIENCE_SECONDS:g} seconds.")
+        time.sleep(_POLL_SECONDS)
+    return threads
+
+
+def finish(client: Client, futures: list[Future], needed: Collection[str] = ()) -> None:
+    """Wait for the futures. Raise as soon as one fails, or a ``needed`` worker is gone."""
+    while True:
+        if lost := sorted(set(needed) - set(live_workers(client))):
+            raise WorkerLost(f"The worker {lost[0]} was lost.")
+        try:
+            for future in futures:
+                if future.status in ("error", "cancelled"):
+                    future.result()
+            if all(future.status == "finished" for future in futures):
+                return
+            with suppress(TimeoutError):
+                wait(futures, _POLL_SECONDS)
+        except (KilledWorker, CancelledError) as error:
+            raise ClusterError(f"The cluster gave up on a task: {error}") from error
+
+
+def results(client: Client, futures: list[Future], needed: Collection[str] = ()) -> list[Any]:
+    """A finished result can still be lost with its worker, so fetching it is watched too."""
+    fetched = []
+    finish(client, futures, needed)
+    for future in futures:
+        while True:
+            with suppress(TimeoutError):
+                fetched.append(future.result(_PATIENCE_SECONDS))
+                break
+            finish(client, [future], needed)
+    return fetched
+
+
+def _threads(client: Client) -> dict[str, int]:
+    if client.status != "running":
+        raise ClusterError("The connection to the scheduler was lost.")
+    return dict(client.nthreads())

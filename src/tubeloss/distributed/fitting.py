@@ -1,0 +1,129 @@
+"""`distributed.fit`: the local fit on a sample, with the centre's trees trained on every row."""
+
+import logging
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import dask.dataframe as dd
+import pandas as pd
+from sklearn.base import clone
+
+from tubeloss.distributed.cluster import connected
+from tubeloss.distributed.survey import Census, Layout, gather_sample, plan_draw, take_census
+from tubeloss.distributed.trees import ClusterTrees
+from tubeloss.estimators.fitted import Fitted
+from tubeloss.estimators.regressor import TubeRegressor
+from tubeloss.estimators.sample import Sample
+from tubeloss.learners.base import new_seed
+from tubeloss.parts.calibration import resolve_limits
+from tubeloss.parts.schema import Column, Schema, require_columns
+
+logger = logging.getLogger(__name__)
+
+
+def fit(
+    estimator: TubeRegressor,
+    frame: dd.DataFrame,
+    target: str,
+    *,
+    features: list[str] | None = None,
+    sample_weight: str | None = None,
+    groups: str | None = None,
+    calibrate_by: str | None = None,
+    time_col: str | None = "auto",
+) -> TubeRegressor:
+    """Fit a copy of ``estimator`` on the current Dask cluster, and return it as a local model.
+
+    Parameters
+    ----------
+    frame : Dask data frame
+        It is computed three times. Persist it first if that is costly.
+    target, sample_weight, groups, calibrate_by, time_col : str
+        Names of columns, with the meanings that they have in `TubeRegressor.fit`.
+    features : list of str, optional
+        By default, all columns but the target, the weights and the groups.
+
+    Raises
+    ------
+    ClusterError
+        If training loses a worker three times, or the cluster stays without workers.
+    """
+    _check(estimator, frame)
+    names = [str(name) for name in frame.columns]
+    others = [name for name in names if name not in (target, sample_weight, groups)]
+    layout = Layout(
+        others if features is None else features, target, sample_weight, groups, calibrate_by
+    )
+    needed = [*layout.features, *filter(None, [target, sample_weight, groups, calibrate_by])]
+    require_columns(needed, names)
+    if target in layout.features or not layout.features:
+        raise ValueError("The features must be at least one column, and not the target.")
+    frame = frame[[column for column in frame.columns if str(column) in needed]]
+    model, partitions = _OnCluster(**clone(estimator).get_params()), frame.to_delayed()
+    with connected(None, None, estimator.n_jobs) as client:
+        logger.info("Surveying the table")
+        census = take_census(client, partitions, layout)
+        draw = plan_draw(census, layout, new_seed(model._generator()))
+        drawn = gather_sample(client, partitions, layout, draw, frame._meta)
+        model.trees = ClusterTrees(client, partitions, layout, draw, drawn, estimator.n_jobs)
+        model.census, model.limits = census, resolve_limits(estimator.limits, census.lowest)
+        y, weight, group, by = (
+            drawn.get(name) for name in (target, sample_weight, groups, calibrate_by)
+        )
+        model.fit(drawn[layout.features], y, weight, group, by, time_col)
+    local: TubeRegressor = clone(estimator)
+    local.fitted_ = model.for_all_rows()
+    return local
+
+
+def _check(estimator: Any, frame: Any) -> None:
+    if type(estimator) is not TubeRegressor or estimator.estimator is not None:
+        raise ValueError("distributed.fit takes a TubeRegressor with its built-in centre.")
+    if not isinstance(frame, dd.DataFrame):
+        raise ValueError(f"frame must be a Dask data frame; got {type(frame).__name__}.")
+    if estimator.calibration == "cross":
+        raise ValueError("calibration='cross' needs all rows in one process. Use 'auto'.")
+    estimator._aim()
+
+
+class _OnCluster(TubeRegressor):
+    """It is fitted on the sample. Tables small enough for folds are all in it, and stay local."""
+
+    trees: ClusterTrees
+    census: Census
+    _schema: Schema
+
+    def for_all_rows(self) -> Fitted:
+        fitted, census = self.fitted_, self.census
+        forward = fitted.forward
+        if forward and forward.column in census.latest:
+            column = next(c for c in fitted.schema.used if c.name == forward.column)
+            forward = forward.ending_with(column, pd.Series(census.latest[column.name]))
+        return replace(
+            fitted,
+            target=replace(fitted.target, lowest=census.lowest),
+            fingerprint=fitted.fingerprint.widened(self.trees.fingerprints),
+            n_rows=census.rows,
+            forward=forward,
+        )
+
+    def _infer_schema(self, frame: pd.DataFrame, is_named: bool) -> Schema:
+        def with_rare_levels(column: Column) -> Column:
+            counted = (
+                list(self.census.labels.get(column.name, ())) if column.kind == "category" else []
+            )
+            return replace(column, levels=list(dict.fromkeys([*column.levels, *counted])))
+
+        columns = Schema.infer(frame, is_named).columns
+        self._schema = Schema(list(map(with_rare_levels, columns)), is_named)
+        return self._schema
+
+    def _most_rows(self, n_rows: int, method: str) -> int:
+        return n_rows
+
+    def _trees_elsewhere(self, sample: Sample) -> Any:
+        return partial(self.trees.train, self._schema, sample)
+
+    def _rehearser(self) -> TubeRegressor:
+        return TubeRegressor(**self.get_params())

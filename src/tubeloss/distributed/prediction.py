@@ -1,0 +1,32 @@
+"""`distributed.predict`."""
+
+from collections.abc import Iterable
+from copy import copy
+from typing import Any
+
+import dask
+import dask.dataframe as dd
+import pandas as pd
+
+from tubeloss.parts.calibration import Side
+
+
+def predict(
+    model: Any,
+    frame: dd.DataFrame,
+    confidence_level: float | Iterable[float] | None = None,
+    side: Side = "both",
+    flag_far: bool = False,
+) -> dd.DataFrame:
+    """Return ``model.predict_frame`` of each partition, lazily, with the frame's index."""
+    if not isinstance(frame, dd.DataFrame):
+        raise ValueError(f"frame must be a Dask data frame; got {type(frame).__name__}.")
+    # Dask runs partitions side by side, so each gets one thread.
+    single, options = copy(model).set_params(n_jobs=1), (confidence_level, side, flag_far)
+    meta = single.predict_frame(frame._meta, *options)  # A mistake shows now, not on a worker.
+    shared = dask.delayed(single, traverse=False)
+    return frame.map_partitions(_predict, shared, options, meta=meta, enforce_metadata=False)
+
+
+def _predict(partition: pd.DataFrame, model: Any, options: tuple[Any, ...]) -> pd.DataFrame:
+    return model.predict_frame(partition, *options)

@@ -1,0 +1,135 @@
+"""Look over a distributed table, and bring back a bounded random sample of it."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import dask
+import numpy as np
+import pandas as pd
+from distributed import Client
+
+from tubeloss.distributed.cluster import results
+from tubeloss.estimators.sample import SEGMENT_ROWS
+from tubeloss.learners.plans import LARGE_TABLE
+from tubeloss.maths.checks import Floats, Ints, Mask
+from tubeloss.parts.inputs import as_frame, as_groups, as_target, as_weights
+from tubeloss.parts.schema import labels_of
+
+_SAMPLE_ROWS = 400_000
+_SAMPLE_CELLS = 10_000_000
+# A partition with more labels than this is left to the sample: its rare ones teach nothing.
+_MOST_LABELS = 1000
+
+
+class Part(NamedTuple):
+    """A partition's checked rows, without those of weight zero."""
+
+    frame: pd.DataFrame
+    y: Floats
+    weight: Floats
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What each of the table's columns is for."""
+
+    features: list[str]
+    target: str
+    weight: str | None
+    groups: str | None
+    by: str | None
+
+    def check(self, partition: pd.DataFrame) -> Part:
+        frame = as_frame(partition)
+        if self.weight and len(frame):
+            frame = frame[(frame[self.weight] != 0).fillna(True)]
+        if len(frame) == 0:
+            return Part(frame, np.empty(0), np.empty(0))
+        if self.groups:
+            as_groups(frame[self.groups], len(frame))
+        y, _ = as_target(frame[self.target], len(frame))
+        return Part(frame, y, as_weights(self.weight and frame[self.weight], len(frame)))
+
+
+class Census(NamedTuple):
+    """Facts about all rows that a sample would miss."""
+
+    rows: int
+    lowest: float
+    labels: dict[str, Counter[str]]
+    latest: dict[str, list[Any]]
+
+
+@dataclass(frozen=True)
+class Draw:
+    """The random choice of rows. It is repeatable, so that training can leave them out."""
+
+    seed: int
+    share: float
+    segment_shares: dict[str, float]
+
+    def mask(self, frame: pd.DataFrame, number: int, by: str | None) -> Mask:
+        share: Floats | float = self.share
+        if by and self.segment_shares:
+            codes, labels = labels_of(frame[by])
+            shares = np.array([*(self.segment_shares.get(label, 0.0) for label in labels), 0.0])
+            share = np.maximum(share, shares[codes])
+        return np.random.default_rng([self.seed, number]).random(len(frame)) < share
+
+
+def take_census(client: Client, partitions: list[Any], layout: Layout) -> Census:
+    tasks = [dask.delayed(_count)(partition, layout) for partition in partitions]
+    labels: dict[str, Counter[str]] = {}
+    latest: dict[str, list[Any]] = {}
+    counted: list[Census] = results(client, client.compute(tasks))
+    for census in counted:
+        for name, counts in census.labels.items():
+            labels.setdefault(name, Counter()).update(counts)
+        for name, times in census.latest.items():
+            latest.setdefault(name, []).extend(times)
+    rows, lowest = sum(c.rows for c in counted), min(c.lowest for c in counted)
+    if rows == 0:
+        raise ValueError(f"The target {layout.target!r} or its table has no rows.")
+    return Census(rows, lowest, labels, latest)
+
+
+def plan_draw(census: Census, layout: Layout, seed: int) -> Draw:
+    wanted = np.clip(_SAMPLE_CELLS / len(layout.features), 1.2 * LARGE_TABLE, _SAMPLE_ROWS)
+    sizes = census.labels.get(layout.by or "", Counter())
+    each = min(SEGMENT_ROWS, wanted / 2 / max(len(sizes), 1))
+    return Draw(seed, wanted / census.rows, {label: each / size for label, size in sizes.items()})
+
+
+def gather_sample(
+    client: Client, partitions: list[Any], layout: Layout, draw: Draw, meta: pd.DataFrame
+) -> pd.DataFrame:
+    tasks = [dask.delayed(_drawn)(part, i, layout, draw) for i, part in enumerate(partitions)]
+    pieces = [piece for piece in results(client, client.compute(tasks)) if len(piece)]
+    # Joining partitions whose categories differ would turn coded ones into numbers.
+    categories = as_frame(meta).select_dtypes("category").columns
+    sample = pd.concat([piece.astype(dict.fromkeys(categories, object)) for piece in pieces])
+    return sample.astype(dict.fromkeys(categories, "category")).reset_index(drop=True)
+
+
+def group_keys(cells: pd.Series) -> Ints:
+    """Hash the labels, which are the same in every partition, whatever its type or categories."""
+    codes, labels = labels_of(cells)
+    return pd.util.hash_array(np.array(labels, object))[codes]
+
+
+def _count(partition: pd.DataFrame, layout: Layout) -> Census:
+    frame, y, _ = layout.check(partition)
+    labels, latest = {}, {}
+    for name, cells in frame.items() if len(frame) else []:
+        if (cells.dtype.kind in "OU" or name == layout.by) and cells.nunique() <= _MOST_LABELS:
+            codes, found = labels_of(cells)
+            labels[name] = Counter(dict(zip(found, np.bincount(codes[codes >= 0]), strict=True)))
+        if cells.dtype.kind == "M" and cells.notna().any():
+            latest[name] = [cells.max()]
+    return Census(len(y), y.min(initial=np.inf), labels, latest)
+
+
+def _drawn(partition: pd.DataFrame, number: int, layout: Layout, draw: Draw) -> pd.DataFrame:
+    frame = layout.check(partition).frame
+    return frame[draw.mask(frame, number, layout.by)]

@@ -1,0 +1,173 @@
+"""The centre's trees, trained on every row by LightGBM's data-parallel learner."""
+
+import logging
+import socket
+import warnings
+from dataclasses import dataclass, field
+from operator import getitem
+from typing import Any
+from urllib.parse import urlparse
+
+import dask
+import numpy as np
+import pandas as pd
+from distributed import Client, get_worker, secede
+
+from tubeloss.distributed.cluster import ClusterError, WorkerLost, finish, live_workers, results
+from tubeloss.distributed.survey import Draw, Layout, group_keys
+from tubeloss.estimators.sample import Sample
+from tubeloss.learners.base import Rows
+from tubeloss.learners.centre import CentreLoss
+from tubeloss.learners.levels import LevelMeans
+from tubeloss.learners.shard import Piece, ShardError, train_shard
+from tubeloss.learners.trees import Job
+from tubeloss.maths.checks import Ints
+from tubeloss.parts.fingerprint import Fingerprint, hash_rows
+from tubeloss.parts.schema import Schema
+from tubeloss.parts.target import Target
+
+logger = logging.getLogger(__name__)
+
+_ATTEMPTS = 3
+_SOCKET_MINUTES = 5
+
+
+@dataclass(frozen=True)
+class _Encoding:
+    """How a worker turns a partition into training rows."""
+
+    layout: Layout
+    draw: Draw
+    schema: Schema
+    target: Target
+    levels: LevelMeans | None
+    job: Job
+    mean_weight: float
+    # Groups, or else rows, that are held out. Their other rows or copies would give them away.
+    held_keys: Ints
+
+    def deal(self, partition: pd.DataFrame, number: int, hands: int) -> list[Any]:
+        """Return a piece for each worker, and last the partition's fingerprint.
+
+        LightGBM takes each feature's bins from one worker's rows, so every worker must hold a
+        fair share of every partition, however the table is sorted.
+        """
+        frame, y, weight = self.layout.check(partition)
+        X, y = self.schema.encode(frame, warn=False), self.target.standardise(y)
+        hashes = hash_rows(X, y)[1]
+        keys = group_keys(frame[self.layout.groups]) if self.layout.groups else hashes
+        is_held = pd.Index(keys).isin(self.held_keys)
+        kept = ~(is_held | self.draw.mask(frame, number, self.layout.by))
+        X = self.job.select(self.levels.apply(X[kept]) if self.levels else X[kept])
+        pieces = Piece(X, y[kept], weight[kept] / self.mean_weight).dealt(hands)
+        return [*pieces, Fingerprint.of(hashes) if len(hashes) else None]
+
+
+@dataclass
+class ClusterTrees:
+    """``drawn`` is the sample that the client holds. Its training rows join all the others."""
+
+    client: Client
+    partitions: list[Any]
+    layout: Layout
+    draw: Draw
+    drawn: pd.DataFrame
+    n_jobs: int | None
+    fingerprints: list[Fingerprint] = field(default_factory=list)
+
+    def train(
+        self,
+        schema: Schema,
+        sample: Sample,
+        levels: LevelMeans | None,
+        rows: Rows,
+        loss: CentreLoss,
+        job: Job,
+        train: Ints,
+    ) -> str:
+        logger.info("Training the trees on the cluster")
+        layout, target = self.layout, sample.target
+        mean_weight = float(self.drawn[layout.weight].mean()) if layout.weight else 1.0
+        held = self._held_keys(schema, target, sample.positions[train])
+        encoding = _Encoding(layout, self.draw, schema, target, levels, job, mean_weight, held)
+        own = Piece(job.select(rows.X[train]), rows.y[train], rows.weight[train])
+        for attempt in range(1, _ATTEMPTS + 1):
+            try:
+                return self._attempt(encoding, own, loss)
+            except (WorkerLost, ShardError) as error:
+                failure = error
+                if attempt < _ATTEMPTS:
+                    warnings.warn(f"{error} Training starts again.", RuntimeWarning, stacklevel=1)
+        raise ClusterError(f"Training failed {_ATTEMPTS} times. The last cause: {failure}")
+
+    def _held_keys(self, schema: Schema, target: Target, training: Ints) -> Ints:
+        if self.layout.groups:
+            keys = group_keys(self.drawn[self.layout.groups])
+        else:
+            y = target.standardise(self.layout.check(self.drawn).y)
+            keys = hash_rows(schema.encode(self.drawn), y)[1]
+        # A key on both sides is no copy, but one of a few cases that come again and again.
+        return np.setdiff1d(keys, keys[training])
+
+    def _attempt(self, encoding: _Encoding, own: Piece, loss: CentreLoss) -> str:
+        client, workers = self.client, live_workers(self.client)
+        shared, hands = dask.delayed(encoding, traverse=False), len(workers)
+        deals = [
+            dask.delayed(_Encoding.deal)(shared, part, i, hands)
+            for i, part in enumerate(self.partitions)
+        ]
+        futures = client.compute(
+            [dask.delayed(getitem)(deal, i) for deal in deals for i in range(hands + 1)]
+        )
+        shards = []
+        try:
+            # All pieces first: a worker that waits for its peers must have nothing else to do.
+            finish(client, futures, workers)
+            prints = results(client, futures[hands :: hands + 1], workers)
+            self.fingerprints = list(filter(None, prints))
+            jobs = _networked(client, encoding.job, list(workers))
+            for hand, (address, piece) in enumerate(zip(workers, own.dealt(hands), strict=True)):
+                sent = client.scatter([piece], workers=[address], hash=False, timeout=30)
+                pieces = [*sent, *futures[hand :: hands + 1]]
+                threads = (
+                    workers[address]
+                    if (self.n_jobs or -1) < 0
+                    else min(workers[address], self.n_jobs or 1)
+                )
+                arguments = jobs[hand], loss, pieces, threads
+                shards.append(client.submit(_shard, *arguments, workers=[address], pure=False))
+            return str(results(client, shards, workers)[0])
+        except OSError as error:  # A lost worker can also show as a closed connection.
+            if isinstance(error, ClusterError) or set(workers) <= set(live_workers(client)):
+                raise
+            raise WorkerLost(f"A worker was lost ({error}).") from error
+        finally:
+            for future in [*shards, *futures]:
+                future.release()
+
+
+def _networked(client: Client, job: Job, addresses: list[str]) -> list[Job]:
+    if len(addresses) == 1:
+        return [job]
+    ports = client.run(_free_port, workers=addresses)
+    hosts = [socket.gethostbyname(str(urlparse(address).hostname)) for address in addresses]
+    machines = ",".join(f"{host}:{ports[a]}" for host, a in zip(hosts, addresses, strict=True))
+    network = {"tree_learner": "data", "pre_partition": True, "time_out": _SOCKET_MINUTES}
+    network |= {"machines": machines, "num_machines": len(addresses)}
+    return [
+        job._replace(params=job.params | network | {"local_listen_port": ports[address]})
+        for address in addresses
+    ]
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("", 0))
+        return int(probe.getsockname()[1])
+
+
+def _shard(job: Job, loss: CentreLoss, pieces: list[Piece], threads: int) -> str:
+    worker = get_worker()
+    task = worker.state.tasks[worker.get_current_task()]
+    secede()  # Waiting for peers must not hold a slot that another fit's shard needs.
+    return train_shard(job, loss, pieces, threads, lambda: task.state == "cancelled")
