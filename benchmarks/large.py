@@ -1,13 +1,12 @@
 """The large skewed table. Each method runs in a process of its own, for its peak memory."""
 
 import json
-import resource
-import subprocess
 import sys
 
 import numpy as np
 import pandas as pd
 
+from benchmarks.processes import run_job
 from benchmarks.protocol import measure, timed_bounds
 
 ROWS = 1_000_000
@@ -34,7 +33,6 @@ def run_one(name):
     bounds, seconds = timed_bounds(method, X, y, X_test, 0)
     result = measure(bounds, y_test)
     calm, noisy = X_test[:, 5] < 0.2, X_test[:, 5] > 0.8
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return {
         "Coverage": f"{result['coverage']:.3f}",
         "Calmest fifth": f"{measure(bounds[calm], y_test[calm])['coverage']:.3f}",
@@ -42,15 +40,13 @@ def run_one(name):
         "Width over shortest": f"{result['width'] / SHORTEST_WIDTH:.2f}",
         "Interval score": f"{result['score']:.1f}",
         "Seconds": f"{seconds:.1f}",
-        "Peak MiB": f"{peak / (2**20 if sys.platform == 'darwin' else 2**10):.0f}",
     }
 
 
 def run_all():
-    def in_own_process(name):
-        return json.loads(subprocess.check_output([sys.executable, "-m", __name__, name]))
-
-    return pd.DataFrame({name: in_own_process(name) for name in METHODS}).T
+    results = pd.DataFrame({name: run_job(__name__, name) for name in METHODS}).T
+    results["Peak MiB"] = results.pop("peak").map("{:.0f}".format)
+    return results
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ from tubeloss.parts.schema import Column
 from tubeloss.parts.segments import Segments
 
 _SPLIT_SHARE = 0.2
-_SPLIT_ROWS = 20_000
+_SPLIT_ROWS = (20_000, 40_000)
 _GROUP_ROWS, _GROUP_SHARE = 400, 0.4
 _LEAST_RATIO = 0.1
 _DELTA_TRIES = 3
@@ -92,7 +92,7 @@ def set_aside(sample: Sample, rng: np.random.Generator) -> tuple[Sample, Sample 
         raise ValueError(f"At least {needed} rows or groups are needed; there are {found}.")
     if sample.method != "split":
         return sample, None
-    share = min(_SPLIT_SHARE, _SPLIT_ROWS / len(sample.rows))
+    share = min(_SPLIT_SHARE, float(np.clip(0.1, *np.divide(_SPLIT_ROWS, len(sample.rows)))))
     folds = Folds.at_random(sample.groups, rng).one_holdout(share)
     if sample.segment is not None:
         # A small segment of a large table needs more than its share to be calibrated on.
