@@ -46,7 +46,9 @@ def awkward_partitions(frame):
 def shard_processes():
     children = psutil.Process().children(recursive=True)
     return [
-        p for p in children if "tubeloss.learners.shard" in p.as_dict(["cmdline"], [])["cmdline"]
+        p
+        for p in children
+        if "tubeloss.learners.trees.shard" in p.as_dict(["cmdline"], [])["cmdline"]
     ]
 
 

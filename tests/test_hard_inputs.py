@@ -133,7 +133,7 @@ def test_every_kind_of_column(make):
     )
     y = 8 * (X["text"] == "a") + 8 * X["flag"] + hours.days / 40 + rng.normal(size=n)
     covered, width = measure(make().fit(X[:600], y[:600]), X[600:], y[600:])
-    assert covered > 0.85
+    assert covered > 0.8  # Split calibration on 120 rows has a standard error of three points.
     assert width < 5.5
 
 

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from tests.helpers import measure
 from tubeloss import TubeRegressor
-from tubeloss.learners import scorer
-from tubeloss.learners.trees import Forest, trees_of
+from tubeloss.learners.trees import Forest, scorer
+from tubeloss.learners.trees.library import trees_of
 
 
 def awkward_rows(rng, n):

@@ -20,8 +20,8 @@ from tubeloss.files.conventions import Conventions
 from tubeloss.files.parquet import Parquet, Span
 from tubeloss.files.tables import STANDARD_STREAM
 from tubeloss.files.values import Reader, check_no_missing_code
+from tubeloss.parts.columns import Column
 from tubeloss.parts.giveaways import find_giveaways
-from tubeloss.parts.schema import Column
 
 _PEEKED_ROWS = 20_000
 

@@ -12,6 +12,7 @@ from tubeloss.maths.checks import first_few
 from tubeloss.wording import amount, percent
 
 _MOST_GROUPS = 12
+_COMPARED_ROWS = 10_000
 
 
 def run_evaluate(
@@ -61,16 +62,17 @@ def run_calibrate(
                 by, by
             )
             X = X if by in X else X.assign(**{by: rows_of(reader.infer(by), y)})
-    before = model.evaluate(X, y)
+    some = X.sample(min(len(X), _COMPARED_ROWS), random_state=0).index
+    before = model.evaluate(X.loc[some], y.loc[some])
     with progress():
         model.conformalize(X, y, calibrate_by=by)
-    after = model.evaluate(X, y)
+    after = model.evaluate(X.loc[some], y.loc[some])
     model.save(output)
     note(f"Recalibrated on {len(y):,} rows. Saved {output}.")
     print(
-        f"The old {percent(before.confidence_level)} intervals held {before.coverage:.1%} of these "
-        f"rows, at an average width of {amount(before.mean_width)}.\nThe new ones are "
-        f"{amount(after.mean_width)} wide. Evaluate them on other rows than these."
+        f"The old {percent(before.confidence_level)} intervals held {before.coverage:.1%} of "
+        f"{len(some):,} of these rows, at an average width of {amount(before.mean_width)}.\n"
+        f"The new ones are {amount(after.mean_width)} wide. Evaluate them on other rows."
     )
     for line in group_lines(model):
         print(line)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 import tubeloss
 from tubeloss.cli.inputs import known_targets, rows_of, whole_table
@@ -42,7 +43,9 @@ def run_fit(model: Any, source: Source, roles: Roles, output: Path) -> None:
         X = rows_of(feature_frame(reader, roles), y)
         arguments = _arguments(reader, roles, X, y)
         conventions = reader.conventions.to_remember()
-    del reader  # The file's text is larger than the numbers, and fitting needs the room.
+    # The file's text is larger than the numbers, and fitting needs the room.
+    del reader
+    pa.default_memory_pool().release_unused()
     with progress():
         model.fit(X, y, **arguments)
     save_and_describe(model, roles, conventions, find_giveaways(X, y), output)

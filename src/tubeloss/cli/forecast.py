@@ -16,7 +16,8 @@ from tubeloss.files.numbers import matches
 from tubeloss.files.values import Reader
 from tubeloss.files.writing import check_format, write_frame
 from tubeloss.parts.atomic import replacing
-from tubeloss.parts.schema import ISO_DATE, Schema
+from tubeloss.parts.columns import ISO_DATE
+from tubeloss.parts.schema import Schema
 from tubeloss.wording import amount, percent
 
 _PLOT_FORMATS = (".png", ".svg", ".pdf")

@@ -21,7 +21,7 @@ from tubeloss.maths.checks import first_few
 @contextmanager
 def opened(source: Source, model: Any = None) -> Iterator[Conventions]:
     """Open a table. With a model, what held for its training file holds here too."""
-    in_training = model.fitted_.conventions if model else {}
+    in_training = (model and model.fitted_.conventions) or {}
     with open_table(source.path, source.encoding, source.sheet) as table:
         na: dict[str, list[str]] = {}
         for name, values in in_training.get("na", {}).items():

@@ -90,7 +90,7 @@ def _table(model: Any) -> list[str]:
     scores = fitted.calibrator and len(fitted.calibrator.scores)
     codes = [
         f"{name}={value}" if name else value
-        for name, values in fitted.conventions.get("na", {}).items()
+        for name, values in (fitted.conventions or {}).get("na", {}).items()
         for value in values
         if value
     ]

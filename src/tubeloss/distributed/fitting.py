@@ -17,7 +17,8 @@ from tubeloss.estimators.regressor import TubeRegressor
 from tubeloss.estimators.sample import Sample
 from tubeloss.learners.base import new_seed
 from tubeloss.parts.calibration import resolve_limits
-from tubeloss.parts.schema import Column, Schema, require_columns
+from tubeloss.parts.columns import Column
+from tubeloss.parts.schema import Schema, require_columns
 
 logger = logging.getLogger(__name__)
 

@@ -13,8 +13,8 @@ from tubeloss.distributed.cluster import results
 from tubeloss.estimators.sample import SEGMENT_ROWS
 from tubeloss.learners.plans import LARGE_TABLE
 from tubeloss.maths.checks import Floats, Ints, Mask
+from tubeloss.parts.columns import labels_of
 from tubeloss.parts.inputs import as_frame, as_groups, as_target, as_weights
-from tubeloss.parts.schema import labels_of
 
 _SAMPLE_ROWS = 400_000
 _SAMPLE_CELLS = 10_000_000

@@ -17,10 +17,10 @@ from tubeloss.distributed.cluster import ClusterError, WorkerLost, finish, live_
 from tubeloss.distributed.survey import Draw, Layout, group_keys
 from tubeloss.estimators.sample import Sample
 from tubeloss.learners.base import Rows
-from tubeloss.learners.centre import CentreLoss
 from tubeloss.learners.levels import LevelMeans
-from tubeloss.learners.shard import Piece, ShardError, train_shard
+from tubeloss.learners.objectives import CentreLoss
 from tubeloss.learners.trees import Job
+from tubeloss.learners.trees.shard import Piece, ShardError, train_shard
 from tubeloss.maths.checks import Ints
 from tubeloss.parts.fingerprint import Fingerprint, hash_rows
 from tubeloss.parts.schema import Schema

@@ -2,7 +2,7 @@
 
 import warnings
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,9 @@ from tubeloss.maths.loss import Tube
 from tubeloss.metrics import coverage
 from tubeloss.parts.archive import stored
 from tubeloss.parts.calibration import SIDES, Calibrator, Limits, Side
+from tubeloss.parts.columns import Column
 from tubeloss.parts.fingerprint import Fingerprint
-from tubeloss.parts.schema import Column, Schema
+from tubeloss.parts.schema import Schema
 from tubeloss.parts.segments import Segments
 from tubeloss.parts.support import Support
 from tubeloss.parts.target import Target
@@ -45,7 +46,7 @@ class Fitted:
     # Of the rows given to `conformalize`.
     fresh_fingerprint: Fingerprint | None = None
     # How the training file wrote numbers, dates and gaps, if the command line read it.
-    conventions: dict[str, Any] = field(default_factory=dict)
+    conventions: dict[str, Any] | None = None
 
     @property
     def needed_columns(self) -> list[Column]:

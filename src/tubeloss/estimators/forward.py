@@ -10,7 +10,8 @@ from tubeloss.estimators.sample import Sample
 from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.maths.conformal import rows_needed
 from tubeloss.parts.archive import stored
-from tubeloss.parts.schema import Column, Schema
+from tubeloss.parts.columns import Column
+from tubeloss.parts.schema import Schema
 
 _LATE_SHARE = 0.2
 _FEWEST_LATE_ROWS = 30

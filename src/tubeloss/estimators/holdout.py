@@ -16,9 +16,9 @@ from tubeloss.maths.loss import Tube
 from tubeloss.metrics import coverage, mean_width
 from tubeloss.parts.archive import stored
 from tubeloss.parts.calibration import Calibrator, Limits, Side
+from tubeloss.parts.columns import Column
 from tubeloss.parts.folds import Folds
 from tubeloss.parts.grid import Grid
-from tubeloss.parts.schema import Column
 from tubeloss.parts.segments import Segments
 
 _SPLIT_SHARE = 0.2

@@ -10,10 +10,10 @@ from sklearn.utils import _safe_indexing  # Documented as public, despite its na
 
 from tubeloss.learners.base import Rows, sample_of
 from tubeloss.maths.checks import Floats, Ints, Mask
+from tubeloss.parts.columns import Column
 from tubeloss.parts.fingerprint import Fingerprint, hash_rows
 from tubeloss.parts.folds import find_copies, join_groups
 from tubeloss.parts.inputs import as_frame, as_groups, as_segments, as_target, as_weights, is_table
-from tubeloss.parts.schema import Column
 from tubeloss.parts.target import Target, find_strays
 
 SEGMENT_ROWS = 1000

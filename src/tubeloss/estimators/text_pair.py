@@ -12,9 +12,10 @@ from tubeloss.estimators.neural import NeuralTubeRegressor
 from tubeloss.estimators.sample import Sample
 from tubeloss.learners.base import Aim, Learned
 from tubeloss.maths.checks import Floats, Ints, check_count, first_few
+from tubeloss.parts.columns import Column
 from tubeloss.parts.extras import needs_extra
 from tubeloss.parts.folds import Folds
-from tubeloss.parts.schema import Column, Schema
+from tubeloss.parts.schema import Schema
 from tubeloss.parts.threads import Workers, thread_count
 from tubeloss.text.encoders import DEFAULT_ENCODER, open_encoder
 from tubeloss.text.pairs import DETAILS, IDENTITY, encode_pairs

@@ -24,10 +24,11 @@ from tubeloss.maths.checks import Floats, Ints
 from tubeloss.maths.conformal import rows_needed
 from tubeloss.maths.loss import Tube
 from tubeloss.parts.calibration import Limits, resolve_limits
+from tubeloss.parts.columns import Column
 from tubeloss.parts.fingerprint import Fingerprint
 from tubeloss.parts.grid import Grid
 from tubeloss.parts.inputs import is_table
-from tubeloss.parts.schema import Column, Schema
+from tubeloss.parts.schema import Schema
 from tubeloss.parts.support import Support
 from tubeloss.parts.threads import Workers, start_workers
 

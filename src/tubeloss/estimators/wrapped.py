@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.compose import ColumnTransformer
 from sklearn.frozen import FrozenEstimator
-from sklearn.pipeline import Pipeline
 from threadpoolctl import threadpool_limits
 
 from tubeloss.estimators.sample import Features, Sample
@@ -118,6 +116,8 @@ def _fit_member(template: Any, sample: Sample, workers: Workers) -> PointModel:
     try:
         return fit(PointModel(clone(template)))
     except (ValueError, TypeError):
+        from sklearn.compose import ColumnTransformer  # Late, as every command would wait for it.
+
         # An estimator that picks its own columns would pick the wrong ones from the encoding.
         parts = [template, *template.get_params().values()]
         if any(isinstance(part, ColumnTransformer) for part in parts):
@@ -127,7 +127,7 @@ def _fit_member(template: Any, sample: Sample, workers: Workers) -> PointModel:
 
 
 def _weight_argument(estimator: Any) -> str:
-    if isinstance(estimator, Pipeline):
+    if hasattr(estimator, "steps"):  # A pipeline.
         name, last = estimator.steps[-1]
         return f"{name}__{_weight_argument(last)}"
     return "sample_weight"

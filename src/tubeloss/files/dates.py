@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-from tubeloss.parts.schema import ISO_DATE
+from tubeloss.parts.columns import ISO_DATE
 from tubeloss.series.clock import Clock
 
 Cost = Callable[[pd.Series], float]

@@ -18,7 +18,7 @@ from tubeloss.files.numbers import (
     typed_floats,
 )
 from tubeloss.maths.checks import first_few
-from tubeloss.parts.schema import Column
+from tubeloss.parts.columns import Column
 
 _TRUTH = {"true": 1.0, "false": 0.0}
 _NINES = [99, 999, 9999, 99999, 999999]

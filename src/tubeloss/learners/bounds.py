@@ -7,9 +7,9 @@ import numpy as np
 
 from tubeloss.learners.base import Aim, Rows
 from tubeloss.learners.crossfit import fit_and_cross_apply
-from tubeloss.learners.objectives import LogScale, TubeHalves, scale_gradient
+from tubeloss.learners.objectives import LogScale, Objective, TubeHalves, scale_gradient
 from tubeloss.learners.plans import Plan
-from tubeloss.learners.trees import Forest, Objective, boost
+from tubeloss.learners.trees import Forest, boost
 from tubeloss.maths.checks import Floats, Ints
 from tubeloss.maths.loss import Tube
 from tubeloss.maths.shift import ConstantTube, constant_tube
@@ -53,7 +53,7 @@ def _fit_log_scale(design: Floats, size: Floats, weight: Floats) -> Floats:
     inverse = np.linalg.inv(design.T * weight @ design + ridge)
     beta = np.zeros(len(ridge))
     for _ in range(12):
-        pull = weight * scale_gradient(size, design @ beta)
+        pull = weight * scale_gradient(size * np.exp(-(design @ beta)))
         beta -= 0.8 * inverse @ (pull @ design + ridge @ beta)
     return beta
 

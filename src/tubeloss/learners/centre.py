@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy.optimize import nnls
@@ -12,11 +12,11 @@ from tubeloss.learners.additive import Additive, fit_additive
 from tubeloss.learners.base import Rows, sample_of
 from tubeloss.learners.crossfit import CrossFit, fit_and_cross_apply, predict_held_out
 from tubeloss.learners.kernels import KernelMember, add_neighbours, fit_kernel_member
-from tubeloss.learners.objectives import Huber
+from tubeloss.learners.objectives import CentreLoss
 from tubeloss.learners.plans import Plan
 from tubeloss.learners.trees import Forest, Job, boost
 from tubeloss.learners.warp import Warp, choose_warp
-from tubeloss.maths.checks import Floats, Ints, Mask
+from tubeloss.maths.checks import Floats, Ints
 from tubeloss.parts.archive import stored
 from tubeloss.parts.folds import Folds
 from tubeloss.parts.threads import Workers
@@ -68,16 +68,6 @@ class Centre:
         if kernels and not self.shares[2]:
             kernels = [replace(member, landmarks=None) for member in kernels]
         return replace(self, forest=forest, kernels=kernels)
-
-
-class CentreLoss(NamedTuple):
-    """What the trees minimise, in a form that can be sent to wherever the rows are."""
-
-    warp: Warp
-    start: float
-
-    def objective(self, y: Floats, weight: Floats, is_stray: Mask) -> Huber:
-        return Huber(self.warp.forward(y) - self.start, weight, weight * ~is_stray)
 
 
 def fit_centre(

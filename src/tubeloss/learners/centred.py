@@ -9,8 +9,9 @@ import numpy as np
 
 from tubeloss.learners.base import Learned, Rows
 from tubeloss.learners.bounds import Bounds, BoundsLearner
-from tubeloss.learners.centre import Centre, CentreLoss, fit_centre
+from tubeloss.learners.centre import Centre, fit_centre
 from tubeloss.learners.levels import LevelMeans, encode_levels
+from tubeloss.learners.objectives import CentreLoss
 from tubeloss.learners.trees import Job
 from tubeloss.maths.checks import Floats, Ints
 from tubeloss.maths.loss import Tube

@@ -1,18 +1,33 @@
 """The three losses that trees are boosted on: for the centre, the scale and the bounds."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from tubeloss.learners.trees import Gradient
-from tubeloss.maths.checks import Floats, Ints
+from tubeloss.learners.warp import Warp
+from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.maths.loss import loss_from_slopes, slopes
+
+Gradient = Callable[[Floats], tuple[Floats, Floats]]
 
 _TINY = 1e-12
 # A residual pulls on the scale as if it were at most this many scales long.
 LONGEST_PULL = 6.0
 # The tube's curvature in log half-width, per unit of miss rate, on roughly normal noise.
 _TUBE_CURVATURE = 2.5
+
+
+class Objective(Protocol):
+    """A loss on the trees' output, of shape (rows, outputs), which starts at zero."""
+
+    outputs: int
+
+    def gradient_on(self, index: Ints) -> Gradient:
+        """Return the function from these rows' output to their gradient and Hessian."""
+
+    def losses(self, output: Floats, index: Ints) -> Floats: ...
 
 
 @dataclass
@@ -46,6 +61,16 @@ class Huber:
         return np.abs(output[:, 0] - self.y[index]) * self.typical[index]
 
 
+class CentreLoss(NamedTuple):
+    """What the trees minimise, in a form that can be sent to wherever the rows are."""
+
+    warp: Warp
+    start: float
+
+    def objective(self, y: Floats, weight: Floats, is_stray: Mask) -> Huber:
+        return Huber(self.warp.forward(y) - self.start, weight, weight * ~is_stray)
+
+
 @dataclass
 class LogScale:
     """Laplace likelihood of a log scale, given each residual's size in starting scales."""
@@ -56,7 +81,7 @@ class LogScale:
 
     def gradient_on(self, index: Ints) -> Gradient:
         size, weight = self.size[index, None], self.weight[index, None]
-        return lambda output: (weight * scale_gradient(size, output), weight)
+        return lambda output: (weight * scale_gradient(size * np.exp(-output)), weight)
 
     def losses(self, output: Floats, index: Ints) -> Floats:
         ratio = self.size[index] * np.exp(-output[:, 0])
@@ -64,8 +89,9 @@ class LogScale:
         return (output[:, 0] + np.minimum(ratio, LONGEST_PULL) + beyond) * self.weight[index]
 
 
-def scale_gradient(size: Floats, log_scale: Floats) -> Floats:
-    return 1 - np.minimum(size * np.exp(-log_scale), LONGEST_PULL)
+def scale_gradient(ratio: Floats) -> Floats:
+    """The slope in the log scale, for residuals of ``ratio`` scales."""
+    return 1 - np.minimum(ratio, LONGEST_PULL)
 
 
 @dataclass

@@ -9,7 +9,7 @@ from scipy.sparse import issparse
 from sklearn.utils.validation import check_array, column_or_1d
 
 from tubeloss.maths.checks import Floats, Ints, as_vectors, first_few
-from tubeloss.parts.schema import Column
+from tubeloss.parts.columns import Column
 from tubeloss.parts.segments import segment_column, segment_labels
 
 

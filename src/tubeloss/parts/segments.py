@@ -12,7 +12,7 @@ from tubeloss.maths.checks import Floats, Ints, first_few
 from tubeloss.maths.conformal import rows_needed
 from tubeloss.parts.archive import stored
 from tubeloss.parts.calibration import Calibrator, Side
-from tubeloss.parts.schema import Column, labels_of
+from tubeloss.parts.columns import Column, labels_of
 
 _MISSING = "(missing)"
 

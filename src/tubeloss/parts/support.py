@@ -8,7 +8,8 @@ import pandas as pd
 
 from tubeloss.maths.checks import Floats, Mask
 from tubeloss.parts.archive import stored
-from tubeloss.parts.schema import Column, Schema
+from tubeloss.parts.columns import Column
+from tubeloss.parts.schema import Schema
 
 # How far past the training range a value may lie, as a share of that range without its outliers.
 _MARGIN = 0.25

@@ -99,10 +99,34 @@ class Recipe(NamedTuple):
     refine: Callable[[Lesson], tuple[Refiner, float]]
 
 
+class _Replay(NamedTuple):
+    """Past forecasts' errors, and each target's place in its series, from 0 to 1."""
+
+    origins: Ints
+    cases: Cases
+    errors: Floats
+    horizon_age: Floats
+
+
 def fit_forecast_model(
     table: SeriesTable, recipe: Recipe, rng: np.random.Generator, workers: Workers
 ) -> tuple[ForecastModel, StepCalibrator]:
     logger.info("Replaying past forecasts")
+    model, replay = _replay(table, recipe, rng, workers)
+    logger.info("Fitting the bounds")
+    lesson, late_errors = _divide_in_time(replay, recipe)
+    refiner, delta = recipe.refine(lesson)
+    logger.info("Calibrating")
+    late = sample_of(np.flatnonzero(~np.isnan(late_errors).all(axis=1)), _MOST_SCORES, rng)
+    scores = signed_scores(late_errors[late], refiner.predict(replay.cases.take(late), workers))
+    calibrator = StepCalibrator.fit(scores, replay.origins[late], recipe.equal_tails)
+    return replace(model, refiner=refiner, delta=delta), calibrator
+
+
+def _replay(
+    table: SeriesTable, recipe: Recipe, rng: np.random.Generator, workers: Workers
+) -> tuple[ForecastModel, _Replay]:
+    """Return the model without its refiner, and what that model got wrong in the past."""
     panel, h = table.panel, recipe.h
     seasons = find_seasons(panel, recipe.season_length, table.clock.usual_seasons())
     schema = table.future_schema
@@ -119,28 +143,23 @@ def fit_forecast_model(
     known_by = np.where(is_whole, np.ceil(horizon_age[:, -1] * _TIME_BLOCKS), -1).astype(int)
     blocks = (age * _TIME_BLOCKS).astype(int)
     coefficients, correction = fit_autoregression(lag_features(views), errors, blocks, known_by)
-    errors -= correction
-
-    logger.info("Fitting the bounds")
     cases = _cases(table, origins, views, correction, known)
-    is_scant = recipe.may_skip_learning and len(origins) < _SCANT * h**0.5
-    late_share = np.clip(_ENOUGH_LATE * h**0.25 / len(origins), 0.2, 0.5)
+    replay = _Replay(origins, cases, errors - correction, horizon_age)
+    return replace(model, coefficients=coefficients), replay
+
+
+def _divide_in_time(replay: _Replay, recipe: Recipe) -> tuple[Lesson, Floats]:
+    """Return the earlier errors to learn from, and the later ones to calibrate on."""
+    origins, cases, errors, age = replay
+    is_scant = recipe.may_skip_learning and len(origins) < _SCANT * recipe.h**0.5
+    late_share = np.clip(_ENOUGH_LATE * recipe.h**0.25 / len(origins), 0.2, 0.5)
     cut = 1.0 if is_scant else 1 - late_share
-    is_late = is_scant | (horizon_age > cut)
-    lesson_errors = errors if is_scant else np.where(is_late, np.nan, errors)
-    lesson = Lesson(
-        cases, lesson_errors, np.minimum(horizon_age / cut, 1), is_scant, recipe.equal_tails
-    )
+    is_late = is_scant | (age > cut)
+    early = errors if is_scant else np.where(is_late, np.nan, errors)
+    lesson = Lesson(cases, early, np.minimum(age / cut, 1), is_scant, recipe.equal_tails)
     if not lesson.known.any():
         raise ValueError(_TOO_SHORT)
-    refiner, delta = recipe.refine(lesson)
-
-    logger.info("Calibrating")
-    errors[~is_late] = np.nan
-    late = sample_of(np.flatnonzero(~np.isnan(errors).all(axis=1)), _MOST_SCORES, rng)
-    scores = signed_scores(errors[late], refiner.predict(cases.take(late), workers))
-    calibrator = StepCalibrator.fit(scores, origins[late], recipe.equal_tails)
-    return replace(model, coefficients=coefficients, refiner=refiner, delta=delta), calibrator
+    return lesson, np.where(is_late, errors, np.nan)
 
 
 def _choose_origins(

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from tubeloss.learners.base import Aim
+from tubeloss.learners.objectives import scale_gradient
 from tubeloss.maths.checks import Floats
 from tubeloss.maths.loss import slopes, split_point
 from tubeloss.maths.shift import ConstantTube, constant_tube
 from tubeloss.torch import TubeLoss, middle_and_reach, ordered_bounds
 
 _HUBER_BEND = 1.5
-_LONGEST_PULL = 6.0
 _LOG_RANGE = 15.0
 _THINNEST = 0.1
 _ROWS_TO_VOUCH = 100
@@ -180,7 +180,7 @@ class CentredNetwork(IntervalNetwork, kind="centred"):
         )
         gradient = np.empty_like(outputs)
         gradient[..., 0] = -z.clip(-_HUBER_BEND, _HUBER_BEND)
-        gradient[..., 1] = _SCALE_PULL * (1 - np.minimum(np.abs(z), _LONGEST_PULL))
+        gradient[..., 1] = _SCALE_PULL * scale_gradient(np.abs(z))
         gradient[..., 2], gradient[..., 3] = -self.tube_pull * d_lower, self.tube_pull * d_upper
         gradient *= weight[..., None] / y.shape[1]
         raw.backward(torch.from_numpy(gradient).to(raw.device))

@@ -16,8 +16,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tubeloss.learners.centre import CentreLoss
-from tubeloss.learners.trees import Job, train, trees_of
+from tubeloss.learners.objectives import CentreLoss
+from tubeloss.learners.trees.library import Job, new_booster, train, trees_of
 from tubeloss.maths.checks import Floats
 from tubeloss.parts.target import find_strays
 
@@ -81,8 +81,9 @@ def _serve() -> None:
     result = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     objective = loss.objective(rows.y, rows.weight, find_strays(rows.y))
+    booster = new_booster(job, job.dataset(rows.X, threads), None, threads)
     with result:
-        result.write(trees_of(train(job, rows.X, objective, threads)).encode())
+        result.write(trees_of(train(job, booster, objective, np.arange(count))).encode())
 
 
 def _end_with_parent() -> None:
