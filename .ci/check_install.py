@@ -75,13 +75,16 @@ def use(folder, programs, extra):
         run(programs / "tubeloss", *job.split(), cwd=folder, fails_with=f'".[{name}]"')
 
 
-def test(folder, programs):
+def test(folder, programs, versions):
     for name in ("tests", "docs"):
         shutil.copytree(ROOT / name, folder / name)
     for name in ("README.md", "pyproject.toml"):
         shutil.copy(ROOT / name, folder)
+    pytest = [programs / "python", "-m", "pytest", "-q"]
+    if versions == "lowest":  # Old libraries use what their own newer dependencies deprecate.
+        pytest += ["-W", "ignore::DeprecationWarning"]
     for path in ("tests", "tests/networks"):
-        print(run(programs / "python", "-m", "pytest", "-q", path, cwd=folder).splitlines()[-1])
+        print(run(*pytest, path, cwd=folder).splitlines()[-1])
 
 
 def main():
@@ -95,7 +98,7 @@ def main():
         folder, extra = Path(name), "dev" if arguments.versions else arguments.extra
         programs = install(folder, arguments.source, extra, arguments.versions)
         if arguments.versions:
-            test(folder, programs)
+            test(folder, programs, arguments.versions)
         else:
             use(folder, programs, extra)
 

@@ -3,6 +3,7 @@ import sys
 import warnings
 from functools import partial
 
+import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +12,7 @@ from hypothesis import settings
 import tubeloss
 from tubeloss.cli.app import main
 
+matplotlib.use("agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 

@@ -63,6 +63,14 @@ def run_examples(page):
     return names
 
 
+def run_shell_examples(page, run):
+    """Run a page's tubeloss commands."""
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+    commands = re.findall(r"^tubeloss ([^#\n]*)", "".join(blocks), re.MULTILINE)
+    assert commands
+    return [run(command) for command in commands]
+
+
 def long_table(values, freq="D"):
     """Lay out one series a row of `values`, on dates or, without `freq`, on integers."""
     count, length = np.shape(values)

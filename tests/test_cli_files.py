@@ -194,6 +194,18 @@ def test_a_small_file_is_read_as_the_training_file_was(run, houses):
     assert output.err.count("as in training") == 2
 
 
+@pytest.mark.parametrize("name", ["coded.csv", "coded.parquet", "coded.xlsx"])
+def test_numbers_that_are_categories(run, houses, name):
+    table = pd.concat(houses, axis=1)
+    write_frame(table.assign(doors=table["rooms"].astype(str).replace("6", "6+")), Path(name))
+    command = f"fit {name} --target price -o own.tube --preset fast --categorical rooms"
+    if name == "coded.csv":
+        assert "--categorical doors" in run(command, code=1).err
+        command += ",doors"
+    assert "Categories (3): rooms, town, doors" in run(command).err
+    assert "not seen" not in run(f"predict own.tube {name}").err
+
+
 def test_a_header_alone_gives_a_header(run):
     Path("none.csv").write_text("area,rooms,town,listed")
     assert run("predict m.tube none.csv").out == "area,rooms,town,listed,prediction,lower,upper\n"

@@ -1,11 +1,41 @@
+import re
+
+import pandas as pd
 import pytest
 
-from tests.helpers import run_examples
+from tests.helpers import ROOT, long_table, run_examples, run_shell_examples, seasonal_panel
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/tables.md", "docs/kernel.md", "docs/forecasting.md"]
+    "page", ["tables", "trust", "kernel", "forecasting", "from-mapie", "scaling-out", "../README"]
 )
-def test_examples_run(page, tmp_path, monkeypatch):
+def test_python_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert run_examples(page)["model"].fitted_
+    assert run_examples(f"docs/{page}.md")["model"].fitted_
+
+
+@pytest.mark.parametrize("page", ["command-line", "forecasting", "scaling-out", "../README"])
+def test_shell_examples(page, run, houses, new_houses):
+    sales, later = (pd.concat(rows, axis=1).assign(id=7) for rows in (houses, new_houses))
+    sales.to_csv("sales.csv", index=False)
+    later.to_csv("later.csv", index=False)
+    later.drop(columns="price").to_csv("new.csv", index=False)
+    for table, folder in [(sales, "orders"), (later, "new-orders")]:
+        table.to_parquet(folder, partition_cols=["town"], index=False)
+    daily = long_table(seasonal_panel(2, 300)).set_axis(["shop", "day", "sales"], axis=1)
+    daily[: 600 if page == "forecasting" else 300].to_csv("daily.csv", index=False)
+    assert all(
+        output.out or "Wrote" in output.err for output in run_shell_examples(f"docs/{page}.md", run)
+    )
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
+)
+def test_links_lead_somewhere(page):
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / name if name else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]

@@ -10,14 +10,16 @@ if TYPE_CHECKING:
     from tubeloss.estimators.neural import NeuralTubeRegressor
     from tubeloss.estimators.regressor import TubeRegressor
     from tubeloss.estimators.text_pair import TextPairTubeRegressor
+    from tubeloss.evaluation import Evaluation
     from tubeloss.files.models import load
     from tubeloss.maths.loss import tube_gradient, tube_loss
     from tubeloss.maths.shift import choose_r
     from tubeloss.parts.calibration import Calibration, calibrate
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Calibration",
+    "Evaluation",
     "KernelTubeRegressor",
     "NeuralTubeRegressor",
     "TextPairTubeRegressor",
@@ -34,6 +36,7 @@ __all__ = [
 # Imported on first use, so that `tubeloss --help` starts at once.
 _HOMES = {
     "Calibration": "parts.calibration",
+    "Evaluation": "evaluation",
     "KernelTubeRegressor": "estimators.kernel",
     "NeuralTubeRegressor": "estimators.neural",
     "TextPairTubeRegressor": "estimators.text_pair",

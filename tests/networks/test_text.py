@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import tubeloss
-from tests.helpers import check_released_file, measure, run_examples
+from tests.helpers import check_released_file, measure, run_examples, run_shell_examples
 from tubeloss import TextPairTubeRegressor
 from tubeloss.text import encoders
 from tubeloss.text.pairs import TextWarning
@@ -141,11 +141,12 @@ def test_real_encoder(tmp_path, monkeypatch):
     def run(command):
         return subprocess.check_output([sys.executable, "-m", "tubeloss", *command.split()])
 
-    run("fit rated.csv --text-pair text_a text_b --target score --min 0 --max 5 -o m.tube")
-    result = json.loads(run("evaluate m.tube recent.csv --json"))
+    NEW[:3].to_csv("candidates.csv", index=False)
+    assert run_shell_examples("docs/text.md", run)[1].count(b"\n") == 4
+    result = json.loads(run("evaluate pairs.tube recent.csv --json"))
     assert result["coverage"] > 0.86
     assert result["mean_width"] < 1.6
-    model = tubeloss.load("m.tube")
+    model = tubeloss.load("pairs.tube")
     assert model.encoder == encoders.DEFAULT_ENCODER
     assert measure(model, NEW, NEW["score"])[1] == pytest.approx(result["mean_width"], rel=1e-4)
     with pytest.warns(TextWarning, match="1 distinct texts are too long"):

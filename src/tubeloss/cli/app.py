@@ -79,6 +79,10 @@ def fit(
         list[str] | None,
         typer.Option(metavar="COLS", help="Do not learn from these; repeatable, or with commas."),
     ] = None,
+    categorical: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLS", help="Read these as categories, though they hold numbers."),
+    ] = None,
     group: Annotated[
         str | None, typer.Option(metavar="COL", help="Keep rows that share a value in one fold.")
     ] = None,
@@ -129,7 +133,17 @@ def fit(
     if minimum is not None or maximum is not None:
         params["limits"] = minimum, maximum
     estimator = make_estimator("text" if text_pair else model.value, preset.value, **params)
-    roles = Roles(target, features or [], drop or [], group, weight, calibrate_by, time, text_pair)
+    roles = Roles(
+        target,
+        features or [],
+        drop or [],
+        categorical or [],
+        group,
+        weight,
+        calibrate_by,
+        time,
+        text_pair,
+    )
     source = Source(table, encoding, decimal, date_format, na, sheet)
     if cluster:
         from tubeloss.cli.cluster import run_fit_on
@@ -299,11 +313,11 @@ def forecast(
 
 
 @app.command()
-def demo() -> None:
+def demo(report: Report = None) -> None:
     """Fit, predict and evaluate on the diabetes data that scikit-learn ships."""
     from tubeloss.cli.demo import run_demo
 
-    run_demo()
+    run_demo(report)
 
 
 def main() -> None:

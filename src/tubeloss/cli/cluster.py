@@ -41,6 +41,7 @@ class _Typed:
     def typed(self, cells: Cells) -> pd.DataFrame:
         reader = Reader(cells.checked(), self.conventions)
         frame = pd.DataFrame({column.name: reader.like(column) for column in self.columns})
+        frame = frame.astype({c.name: "category" for c in self.columns if c.kind == "category"})
         return frame[frame[self.target].notna()]
 
     def peek(self, span: Span, share: float) -> tuple[int, pd.DataFrame]:

@@ -1,14 +1,18 @@
 """`tubeloss demo`."""
 
+from pathlib import Path
+
 from sklearn.datasets import load_diabetes
 from sklearn.model_selection import train_test_split
 
-from tubeloss.cli.evaluate import describe
+from tubeloss.cli.evaluate import describe, save_report
+from tubeloss.cli.options import check_report
 from tubeloss.cli.terminal import progress
 from tubeloss.estimators.regressor import TubeRegressor
 
 
-def run_demo() -> None:
+def run_demo(report: Path | None) -> None:
+    check_report(report)
     X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
     X_train, X_new, y_train, y_new = train_test_split(X, y, random_state=0)
     print(f"Predicting how diabetes progresses in a year, from {len(X_train)} patients' records.")
@@ -20,4 +24,9 @@ def run_demo() -> None:
     print(
         f"\n90% intervals for patients kept out of the fit:\n{shown.head().to_string(index=False)}"
     )
-    print(f"\n{describe(model.evaluate(X_new, y_new))}")
+    result = model.evaluate(X_new, y_new.rename("progression"))
+    print(f"\n{describe(result)}")
+    if report:
+        save_report(
+            result, report, "Patients kept out of the fit, from scikit-learn's diabetes data"
+        )

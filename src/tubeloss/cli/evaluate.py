@@ -34,10 +34,7 @@ def run_evaluate(
     if result.verdict is None:
         note(result.verdict_in_words)
     if report:
-        from tubeloss.report import write_evaluation
-
-        write_evaluation(result, report, f"{model_path.name} on {source.label}")
-        note(f"Wrote {report}.")
+        save_report(result, report, f"{model_path.name} on {source.label}")
     print(json.dumps(result.to_dict(), indent=2) if as_json else describe(result))
     return result.verdict
 
@@ -76,6 +73,13 @@ def run_calibrate(
     )
     for line in group_lines(model):
         print(line)
+
+
+def save_report(result: Evaluation, path: Path, source: str) -> None:
+    from tubeloss.report import write_evaluation  # Late, as matplotlib is slow to import.
+
+    write_evaluation(result, path, source)
+    note(f"Wrote {path}.")
 
 
 def describe(result: Evaluation) -> str:

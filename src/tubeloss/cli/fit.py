@@ -101,7 +101,18 @@ def resolved(roles: Roles, names: list[str]) -> Roles:
         roles.time if roles.time == "auto" else None if roles.time == "none" else find(roles.time)
     )
     left_out = [] if pair else [name for name in names if name not in {target, *features}]
-    return Roles(target, features, dropped, group, weight, by, time, roles.text_pair, left_out)
+    return Roles(
+        target,
+        features,
+        dropped,
+        find_all(roles.categorical),
+        group,
+        weight,
+        by,
+        time,
+        roles.text_pair,
+        left_out,
+    )
 
 
 def _listed(entry: str, names: list[str]) -> list[str]:
@@ -115,29 +126,34 @@ def _listed(entry: str, names: list[str]) -> list[str]:
 def feature_frame(reader: Reader, roles: Roles) -> pd.DataFrame:
     if roles.text_pair:
         return pd.DataFrame({name: reader.verbatim(name) for name in roles.features})
-    headers, columns = dict(zip(reader.names, reader.cells.headers, strict=True)), {}
-    for name in roles.features:
+    headers = dict(zip(reader.names, reader.cells.headers, strict=True))
+
+    def read(name: str) -> pd.Series:
+        if name in roles.categorical:
+            return reader.labels(name, [])
         # An unnamed column that never repeats numbers the rows, and tells how they were sorted.
-        is_index = not headers[name].strip() and reader.cells.series(name).is_unique
+        if not headers[name].strip() and reader.cells.series(name).is_unique:
+            return pd.Series(np.nan, reader.cells.rows)
         try:
-            columns[name] = pd.Series(np.nan, reader.cells.rows) if is_index else reader.infer(name)
+            return reader.infer(name)
         except ValueError as error:
+            quoted = shlex.quote(name)
             raise ValueError(
-                f"{error} To do without the column: --drop {shlex.quote(name)}"
+                f"{error} Or give --categorical {quoted} or --drop {quoted}."
             ) from error
-    return pd.DataFrame(columns, copy=False)
+
+    return pd.DataFrame({name: read(name) for name in roles.features}, copy=False)
 
 
 def _arguments(reader: Reader, roles: Roles, X: pd.DataFrame, y: pd.Series) -> dict[str, Any]:
     arguments: dict[str, Any] = {"time_col": roles.time}
     if roles.by:
+        only_by = roles._replace(features=[roles.by], text_pair=None)
         arguments["calibrate_by"] = (
-            roles.by if roles.by in X else rows_of(reader.infer(roles.by), y)
+            roles.by if roles.by in X else rows_of(feature_frame(reader, only_by)[roles.by], y)
         )
     if roles.group:
-        is_text = reader.cells.is_text(roles.group)
-        groups = reader.labels(roles.group, ["NA"]) if is_text else reader.verbatim(roles.group)
-        arguments["groups"] = groups = rows_of(groups, y)
+        arguments["groups"] = groups = rows_of(reader.labels(roles.group, ["NA"]), y)
         _refuse(groups.isna(), f"--group {roles.group} is empty")
     if roles.weight:
         arguments["sample_weight"] = weights = rows_of(reader.numbers(roles.weight), y)

@@ -148,6 +148,7 @@ class Roles(NamedTuple):
     target: str
     features: list[str]
     drop: list[str]
+    categorical: list[str]
     group: str | None
     weight: str | None
     by: str | None

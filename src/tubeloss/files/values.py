@@ -23,6 +23,7 @@ from tubeloss.parts.columns import Column
 _TRUTH = {"true": 1.0, "false": 0.0}
 _NINES = [99, 999, 9999, 99999, 999999]
 _MOSTLY = 0.8
+_FEW_LABELS = 32
 _EVIDENCE_ROWS = 2000
 
 
@@ -54,7 +55,7 @@ class Reader:
         has_day = given and is_day_first(given) is not None
         if given and has_day and parse_dates(sample, given).notna().mean() >= _MOSTLY:
             return self.dates(name)
-        if self._is_stored_as_text(name) and len(sample) and matches(sample, r"\d+").all():
+        if self._holds_codes(name, sample):
             return self.labels(name, [])
         if plain_floats(sample) is not None or sample.str.lower().isin(list(_TRUTH)).all():
             return self.numbers(name)
@@ -100,6 +101,8 @@ class Reader:
 
     def labels(self, name: str, known: list[str]) -> pd.Series:
         """Spell each label as the model knows it, or else as the file most often does."""
+        if not self.cells.is_text(name):
+            return self._stored(name).astype("category")
         codes, distinct = pd.factorize(self.cells.series(name))
         typed = distinct.to_numpy(object).tolist()
         missing, exact = set(self.conventions.missing(name)), set(known)
@@ -124,9 +127,14 @@ class Reader:
         sample = text[~text.isin(self.conventions.missing(name))]
         return sample if len(sample) else self._text(name).dropna().iloc[:_EVIDENCE_ROWS]
 
-    def _is_stored_as_text(self, name: str) -> bool:
-        """In a format with types, digits that are kept as text are codes."""
-        return self.conventions.table.delimiter is None and name not in self.cells.mixed
+    def _holds_codes(self, name: str, sample: pd.Series) -> bool:
+        """In a format with types, digits or a few labels that are kept as text are meant so."""
+        if self.conventions.table.delimiter or name in self.cells.mixed or len(sample) == 0:
+            return False
+        has_few = sample.nunique() <= min(_FEW_LABELS, len(sample) / 4)
+        return bool(
+            matches(sample, r"\d+").all() or (has_few and not matches(sample, LIKE_A_DATE).any())
+        )
 
     def _stored(self, name: str) -> pd.Series:
         cells = self.cells.series(name)

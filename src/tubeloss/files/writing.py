@@ -103,8 +103,13 @@ def _delimited(file: BinaryIO, delimiter: str) -> Write:
 
 def _printed(cells: Cells, name: str, delimiter: str) -> pa.ChunkedArray:
     column = cells.table[name]
-    if pa.types.is_integer(column.type) or column.type in (pa.float32(), pa.float64()):
+    if pa.types.is_integer(column.type):
         return column.cast(pa.string())
+    if column.type in (pa.float32(), pa.float64()):
+        text = pc.if_else(pc.is_nan(column), None, column).cast(pa.string())
+        has_whole = pc.any(pc.equal(pc.floor(column), column)).as_py()
+        # Arrow writes 3.0 as 3, and readers would then take the column for integers.
+        return pc.replace_substring_regex(text, r"^(-?\d+)$", r"\1.0") if has_whole else text
     if not is_text(column):
         values = cells.series(name)
         column = pa.chunked_array([pa.array(values.astype("string"))])
