@@ -59,6 +59,8 @@ def test_verdicts(run, new_houses):
         ("fit train.csv --target price -o own.tube --calibrate-by listed", "must name groups"),
         ("fit train.csv --target price -o own.tube --time area", "not a column of dates"),
         ("fit train.csv --target price -o own.tube --sheet one", "not one"),
+        ("fit train.csv --target price -o own.tube --min 2000", "lie outside limits"),
+        ("fit train.csv --target price -o own.tube --time listed --drop listed", "must be among"),
         ("calibrate m.tube train.csv -o own.tube", "include training rows"),
         ("calibrate m.tube new.csv -o new.csv", "also an input"),
         ("evaluate m.tube new.csv --report out.csv", "should end in .html"),

@@ -12,6 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import tubeloss
 from tests.helpers import intervals
 from tubeloss.files import delimited, parquet
 from tubeloss.files.tables import open_table, read_whole
@@ -81,6 +82,7 @@ def test_empty_targets_are_counted(run, houses):
         ("x,y\n1,tall\n2,short\n", "'y' should hold numbers, but see rows 2 ('tall')"),
         ("x,y\n" + "01/02/2020,2\n" * 10, "--date-format"),
         ("x;y\n" + "1.234;2\n" * 10, "--decimal"),
+        ("version;y\n" + "1.0;324,500\n" * 10, "--decimal"),
     ],
 )
 def test_bad_tables(run, tmp_path, content, message):
@@ -279,3 +281,67 @@ def test_fuzzed_files_give_a_result_or_a_message(run, new_houses, name):
         refusals += "Error: " in output.err
         assert output.out or "Error: " in output.err
     assert refusals > 5
+
+
+@pytest.mark.parametrize("later", ["fine", '12" pipe'])
+def test_an_open_quotation_mark_is_refused(run, later):
+    rows = [f"50,2,Bern,2020-05-01,{note}" for note in ["a"] * 70 + ['"big', "b", later, "c"]]
+    Path("open.csv").write_text("\n".join(["area,rooms,town,listed,note", *rows]))
+    assert "Row 72 of open.csv opens a quotation mark" in run("predict m.tube open.csv", 1).err
+
+
+def test_zoned_times_mean_the_same_as_text(run, houses):
+    X, y = houses
+    times = (X["listed"] + pd.to_timedelta(X.index % 24, "h")).dt.tz_localize("Asia/Tokyo")
+    table = X.assign(listed=times, price=y + 900 * (times.dt.hour < 9))
+    table.to_parquet("zoned.parquet")
+    table.to_csv("zoned.csv", index=False)
+    run("fit zoned.parquet --target price -o own.tube --preset fast")
+    expected = intervals(run("predict own.tube zoned.parquet"))
+    assert np.array_equal(intervals(run("predict own.tube zoned.csv")), expected)
+    as_text = tubeloss.load("own.tube").predict_frame(pd.read_csv("zoned.csv"))
+    assert as_text.to_numpy() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("name", ["totals.csv", "totals.xlsx"])
+def test_a_row_of_totals_is_left_out(run, new_houses, name):
+    table = pd.concat(new_houses, axis=1)
+    table = table.reindex(range(1001)).astype({"area": object})
+    table.loc[1000, ["area", "price"]] = "Total", table["price"].sum()
+    table.to_excel(name, index=False) if "xlsx" in name else table.to_csv(name, index=False)
+    output = run(f"evaluate m.tube {name}")
+    assert "Left out row 1002" in output.err
+    assert output.out == run("evaluate m.tube new.csv").out
+
+
+@pytest.mark.parametrize(
+    ("options", "before", "rows"),
+    [
+        ({"sep": ";"}, "Sales report\n", 5),
+        ({"sep": "\t"}, "Title\n" * 6, 200),
+        ({}, "Sales, all towns, final\n", 200),
+        ({}, ",Features,,,Outcome\n", 200),
+        ({"date_format": "%m/%d/%y"}, "", 200),
+        ({"date_format": "%d-%b-%y"}, "", 200),
+        ({"date_format": "%m/%d/%Y %I:%M %p"}, "", 200),
+        ({"date_format": "%B %d, %Y"}, "", 200),
+    ],
+)
+def test_titles_and_dates_of_exports(run, new_houses, options, before, rows):
+    table = pd.concat(new_houses, axis=1)[:rows]
+    Path("clean.csv").write_text(table.to_csv(index=False), "utf-8")
+    Path("saved.csv").write_text(before + table.to_csv(index=False, **options), "utf-8")
+    assert run("evaluate m.tube saved.csv") == run("evaluate m.tube clean.csv")
+
+
+def test_labels_match_across_formats_and_in_our_own_output(run, houses):
+    X, y = houses
+    table = X.assign(town=X["town"].replace("Bern", "+A"), price=y)
+    table.to_csv("euro.csv", index=False, sep=";", decimal=",")
+    run("fit euro.csv --target price -o own.tube --preset fast --categorical rooms")
+    run("predict own.tube euro.csv -o out.csv")
+    table["town"] = table["town"].str.upper().astype("category")
+    table.astype({"rooms": float}).to_parquet("typed.parquet")
+    table.astype({"rooms": float}).to_csv("floats.csv", index=False)
+    for name in ("out.csv", "typed.parquet", "floats.csv"):
+        assert run(f"evaluate own.tube {name}") == run("evaluate own.tube euro.csv")

@@ -129,6 +129,18 @@ def test_workers_train_on_all_rows_but_the_held_out_ones_and_their_kin(monkeypat
     assert len(seen["trained"]) == 2 * (100_000 - len(held))
 
 
+@pytest.mark.usefixtures("client")
+def test_the_smallest_sample_still_trains_on_the_cluster_and_finds_rare_groups(monkeypatch):
+    monkeypatch.setattr(survey, "_SAMPLE_CELLS", 1)
+    table = orders(300_000, 0)
+    table.loc[table.index % 3000 == 0, "town"] = None
+    model = distributed.fit(fast(), dd.from_pandas(table, 3), "y", calibrate_by="town")
+    assert model.fitted_.segments.sizes["(missing)"] > 25
+    assert model.fitted_.fingerprint.smallest[-1] / 2**64 == pytest.approx(
+        16_384 / 300_000, rel=0.1
+    )
+
+
 def test_a_small_table_is_fitted_as_it_is_locally(client, house_model, houses, new_houses):
     frame = dd.from_pandas(pd.concat(houses, axis=1), 3)
     model = distributed.fit(TubeRegressor(random_state=0), frame, "price")

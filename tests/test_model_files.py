@@ -48,7 +48,7 @@ def test_settings_and_fresh_calibration_are_kept(houses, new_houses, tmp_path):
     assert loaded.was_trained_on(*houses)
 
 
-@pytest.mark.parametrize("name", ["table", "kernel"])
+@pytest.mark.parametrize("name", ["table", "table-2", "kernel"])
 def test_released_files_still_give_their_intervals(name):
     check_released_file(name)
 

@@ -8,11 +8,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 import tubeloss
 from tests.helpers import NEW, ROOT, draw
 from tubeloss import TubeRegressor
-from tubeloss.evaluation import coverage_range
+from tubeloss.evaluation import coverage_range, parts_of
 from tubeloss.parts.calibration import Calibrator
 from tubeloss.parts.grid import Grid
 from tubeloss.parts.segments import SmallGroupWarning
@@ -170,3 +174,44 @@ def test_evaluation_finds_the_weak_spot_and_the_driver_of_width():
     worst = result.worst_misses(3)
     assert worst["distance"].is_monotonic_decreasing
     assert not result.is_covered[worst["place"]].any()
+
+
+def test_a_rare_segment_does_not_skew_the_others_through_its_groups():
+    """Only quiet owners have a rare row, so setting their other rows aside would flatter them."""
+
+    def owners(seed):
+        rng, owner = np.random.default_rng(seed), np.arange(100_000) // 50
+        is_quiet = owner % 4 == 0
+        X = pd.DataFrame({"x": rng.normal(size=len(owner))})
+        X["kind"] = np.where(is_quiet & (X.index % 50 == 49), "rare", "usual")
+        return X, X["x"] + np.where(is_quiet, 0.1, 1) * rng.normal(size=len(X)), owner
+
+    X, y, owner = owners(0)
+    model, (X, y, _) = fast().fit(X, y, groups=owner, calibrate_by="kind"), owners(1)
+    assert model.evaluate(X, y).by(X["kind"])["coverage"]["usual"] == pytest.approx(0.9, abs=0.015)
+
+
+def test_segments_derived_from_a_feature_need_their_own_name():
+    X, y = regions({"large": 99}, 0)
+    with pytest.raises(ValueError, match="a name of its own"):
+        fast().fit(X, y, calibrate_by=X["x"] > 0)
+
+
+def test_an_own_model_that_refuses_a_late_category_still_fits():
+    X, y = drifting(np.arange(400), 0, 0)
+    X.loc[360:, "shop"] = "new"
+    own = make_pipeline(make_column_transformer((OneHotEncoder(), ["shop"])), Ridge())
+    with pytest.warns(UserWarning, match="could not be checked forward"):
+        assert fast(estimator=own).fit(X, y).forward_ is None
+
+
+def test_width_drivers_give_an_own_model_the_kind_of_table_that_it_knows():
+    own = make_pipeline(FunctionTransformer(lambda rows: rows[:, :2]), Ridge())
+    assert len(fast(estimator=own).fit(*draw(300)).evaluate(*NEW).width_drivers) == 3
+
+
+@pytest.mark.parametrize("dtype", ["datetime64[ns, America/Sao_Paulo]", "timestamp[ns][pyarrow]"])
+def test_fifths_of_awkward_dates(dtype):
+    zone = "UTC" if "Paulo" in dtype else None
+    times = pd.Series(pd.date_range("2018-10-01 12:00", periods=900, freq="5h", tz=zone))
+    assert parts_of(times.astype(dtype))[0].startswith("2018-10-01 to 2018-11-0")

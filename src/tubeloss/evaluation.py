@@ -223,10 +223,10 @@ def parts_of(values: pd.Series) -> pd.Categorical:
     elif is_ordered:
         counts = np.bincount(codes[codes >= 0])
         part = pd.factorize((np.cumsum(counts) - counts / 2) * 5 // counts.sum())[0]
-        if values.dtype.kind == "M" and (distinct[-1] - distinct[0]).days > _DAYS_WITH_HOURS:
-            distinct = distinct.normalize()
+        is_long = values.dtype.kind == "M" and (distinct[-1] - distinct[0]).days > _DAYS_WITH_HOURS
+        show = "{:%Y-%m-%d}".format if is_long else shown
         ends = (distinct[part == i][[0, -1]] for i in range(part.max() + 1))
-        names = [" to ".join(dict.fromkeys(map(shown, pair))) for pair in ends]
+        names = [" to ".join(dict.fromkeys(map(show, pair))) for pair in ends]
     else:
         common = np.argsort(-np.bincount(codes[codes >= 0]), kind="stable")[: _MOST_PARTS - 1]
         common = common[np.bincount(codes[codes >= 0])[common] > 1]

@@ -130,6 +130,8 @@ def fit(
     params: dict[str, Any] = {"confidence_level": level, "n_jobs": jobs, "random_state": seed}
     if encoder:
         params["encoder"] = str(Path(encoder).resolve()) if Path(encoder).is_dir() else encoder
+    if minimum is not None and maximum is not None and minimum >= maximum:
+        raise typer.BadParameter("--min must be below --max.")
     if minimum is not None or maximum is not None:
         params["limits"] = minimum, maximum
     estimator = make_estimator("text" if text_pair else model.value, preset.value, **params)

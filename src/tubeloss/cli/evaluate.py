@@ -55,9 +55,10 @@ def run_calibrate(
             by = reader.find(by)
             if by == y.name:
                 raise ValueError(f"{by!r} is the target, which rows to predict do not have.")
-            by = {reader.find(name): name for name in X if model.fitted_.schema.is_named}.get(
-                by, by
-            )
+            if model.fitted_.schema.is_named:
+                by = {reader.find(name): name for name in X}.get(by, by)
+            else:
+                by = str([name for name in reader.names if name != y.name].index(by))
             X = X if by in X else X.assign(**{by: rows_of(reader.infer(by), y)})
     some = X.sample(min(len(X), _COMPARED_ROWS), random_state=0).index
     before = model.evaluate(X.loc[some], y.loc[some])

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 import tubeloss
-from tubeloss.cli.inputs import known_targets, rows_of, whole_table
+from tubeloss.cli.inputs import known_targets, rows_of, whole_table, without_total
 from tubeloss.cli.options import Roles, Source, check_model_output
 from tubeloss.cli.summary import column_lines, forward_lines, group_lines, held_out_summary
 from tubeloss.cli.terminal import note, progress
@@ -38,6 +38,7 @@ def run_fit(model: Any, source: Source, roles: Roles, output: Path) -> None:
     check_model_output(output, source.path)
     with whole_table(source) as reader:
         roles = resolved(roles, reader.names)
+        reader = without_total(reader, roles.target)
         y = known_targets(reader, roles.target)
         check_enough_rows(len(y), model.confidence_level)
         X = rows_of(feature_frame(reader, roles), y)
@@ -100,6 +101,8 @@ def resolved(roles: Roles, names: list[str]) -> Roles:
     time = (
         roles.time if roles.time == "auto" else None if roles.time == "none" else find(roles.time)
     )
+    if time not in (None, "auto", *features):
+        raise ValueError(f"--time {time} must be among the columns that are learned from.")
     left_out = [] if pair else [name for name in names if name not in {target, *features}]
     return Roles(
         target,

@@ -68,8 +68,19 @@ def labelled_rows(model: Any, reader: Reader, target: str | None) -> tuple[pd.Da
     if target is None:
         raise ValueError("The model does not know its target's name. Give it with --target.")
     target = reader.find(target)
+    reader = without_total(reader, target)
     y = known_targets(reader, target)
     return rows_of(features_for(model, reader, target), y), y
+
+
+def without_total(reader: Reader, target: str) -> Reader:
+    """Leave out a last row of totals, as spreadsheets often have."""
+    values = reader.numbers(target).astype(float)
+    last, others = values.iloc[-1:].sum(), values.iloc[:-1]
+    if not (abs(last) > 3 * others.abs().max() and abs(last - others.sum()) < 1e-3 * abs(last)):
+        return reader
+    note(f"Left out row {values.index[-1]}, whose {target} is the total of the others.")
+    return replace(reader, cells=reader.cells.without_last_row())
 
 
 def known_targets(reader: Reader, name: str) -> pd.Series:

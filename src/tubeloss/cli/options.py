@@ -57,10 +57,8 @@ def check_level(level: float | None) -> float | None:
     return level
 
 
-def check_levels(levels: list[float] | None) -> list[float] | None:
-    for level in levels or []:
-        check_level(level)
-    return levels
+def check_levels(levels: list[float] | None) -> list[float | None]:
+    return [check_level(level) for level in levels or []]
 
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx")

@@ -16,6 +16,7 @@ from tubeloss.estimators.fitted import Fitted
 from tubeloss.estimators.regressor import TubeRegressor
 from tubeloss.estimators.sample import Sample
 from tubeloss.learners.base import new_seed
+from tubeloss.learners.plans import LARGE_TABLE
 from tubeloss.parts.calibration import resolve_limits
 from tubeloss.parts.columns import Column
 from tubeloss.parts.schema import Schema, require_columns
@@ -114,7 +115,14 @@ class _OnCluster(TubeRegressor):
             counted = (
                 list(self.census.labels.get(column.name, ())) if column.kind == "category" else []
             )
-            return replace(column, levels=list(dict.fromkeys([*column.levels, *counted])))
+            return replace(
+                column,
+                levels=list(
+                    dict.fromkeys(
+                        [*column.levels, *(label for label in counted if label is not None)]
+                    )
+                ),
+            )
 
         columns = Schema.infer(frame, is_named).columns
         self._schema = Schema(list(map(with_rare_levels, columns)), is_named)
@@ -124,6 +132,8 @@ class _OnCluster(TubeRegressor):
         return n_rows
 
     def _trees_elsewhere(self, sample: Sample) -> Any:
+        if len(self.trees.drawn) == self.census.rows and len(sample.rows) <= LARGE_TABLE:
+            return None
         return partial(self.trees.train, self._schema, sample)
 
     def _rehearser(self) -> TubeRegressor:

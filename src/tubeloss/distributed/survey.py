@@ -57,7 +57,7 @@ class Census(NamedTuple):
 
     rows: int
     lowest: float
-    labels: dict[str, Counter[str]]
+    labels: dict[str, Counter[str | None]]
     latest: dict[str, list[Any]]
 
 
@@ -67,20 +67,20 @@ class Draw:
 
     seed: int
     share: float
-    segment_shares: dict[str, float]
+    segment_shares: dict[str | None, float]
 
     def mask(self, frame: pd.DataFrame, number: int, by: str | None) -> Mask:
         share: Floats | float = self.share
         if by and self.segment_shares:
             codes, labels = labels_of(frame[by])
-            shares = np.array([*(self.segment_shares.get(label, 0.0) for label in labels), 0.0])
+            shares = np.array([self.segment_shares.get(label, 0.0) for label in [*labels, None]])
             share = np.maximum(share, shares[codes])
         return np.random.default_rng([self.seed, number]).random(len(frame)) < share
 
 
 def take_census(client: Client, partitions: list[Any], layout: Layout) -> Census:
     tasks = [dask.delayed(_count)(partition, layout) for partition in partitions]
-    labels: dict[str, Counter[str]] = {}
+    labels: dict[str, Counter[str | None]] = {}
     latest: dict[str, list[Any]] = {}
     counted: list[Census] = results(client, client.compute(tasks))
     for census in counted:
@@ -98,7 +98,9 @@ def plan_draw(census: Census, layout: Layout, seed: int) -> Draw:
     wanted = np.clip(_SAMPLE_CELLS / len(layout.features), 1.2 * LARGE_TABLE, _SAMPLE_ROWS)
     sizes = census.labels.get(layout.by or "", Counter())
     each = min(SEGMENT_ROWS, wanted / 2 / max(len(sizes), 1))
-    return Draw(seed, wanted / census.rows, {label: each / size for label, size in sizes.items()})
+    return Draw(
+        seed, wanted / census.rows, {label: each / size for label, size in sizes.items() if size}
+    )
 
 
 def gather_sample(
@@ -124,7 +126,7 @@ def _count(partition: pd.DataFrame, layout: Layout) -> Census:
     for name, cells in frame.items() if len(frame) else []:
         if (cells.dtype.kind in "OU" or name == layout.by) and cells.nunique() <= _MOST_LABELS:
             codes, found = labels_of(cells)
-            labels[name] = Counter(dict(zip(found, np.bincount(codes[codes >= 0]), strict=True)))
+            labels[name] = Counter(dict(zip([None, *found], np.bincount(codes + 1), strict=True)))
         if cells.dtype.kind == "M" and cells.notna().any():
             latest[name] = [cells.max()]
     return Census(len(y), y.min(initial=np.inf), labels, latest)

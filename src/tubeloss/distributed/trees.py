@@ -43,7 +43,7 @@ class _Encoding:
     levels: LevelMeans | None
     job: Job
     mean_weight: float
-    # Groups, or else rows, that are held out. Their other rows or copies would give them away.
+    # Hashes of the rows and groups that are held out, which copies or fellows would give away.
     held_keys: Ints
 
     def deal(self, partition: pd.DataFrame, number: int, hands: int) -> list[Any]:
@@ -55,8 +55,9 @@ class _Encoding:
         frame, y, weight = self.layout.check(partition)
         X, y = self.schema.encode(frame, warn=False), self.target.standardise(y)
         hashes = hash_rows(X, y)[1]
-        keys = group_keys(frame[self.layout.groups]) if self.layout.groups else hashes
-        is_held = pd.Index(keys).isin(self.held_keys)
+        is_held = pd.Index(hashes).isin(self.held_keys)
+        if self.layout.groups:
+            is_held |= pd.Index(group_keys(frame[self.layout.groups])).isin(self.held_keys)
         kept = ~(is_held | self.draw.mask(frame, number, self.layout.by))
         X = self.job.select(self.levels.apply(X[kept]) if self.levels else X[kept])
         pieces = Piece(X, y[kept], weight[kept] / self.mean_weight).dealt(hands)
@@ -101,13 +102,11 @@ class ClusterTrees:
         raise ClusterError(f"Training failed {_ATTEMPTS} times. The last cause: {failure}")
 
     def _held_keys(self, schema: Schema, target: Target, training: Ints) -> Ints:
-        if self.layout.groups:
-            keys = group_keys(self.drawn[self.layout.groups])
-        else:
-            y = target.standardise(self.layout.check(self.drawn).y)
-            keys = hash_rows(schema.encode(self.drawn), y)[1]
+        y = target.standardise(self.layout.check(self.drawn).y)
+        keys = [hash_rows(schema.encode(self.drawn), y)[1]]
+        keys += [group_keys(self.drawn[self.layout.groups])] if self.layout.groups else []
         # A key on both sides is no copy, but one of a few cases that come again and again.
-        return np.setdiff1d(keys, keys[training])
+        return np.concatenate([np.setdiff1d(kind, kind[training]) for kind in keys])
 
     def _attempt(self, encoding: _Encoding, own: Piece, loss: CentreLoss) -> str:
         client, workers = self.client, live_workers(self.client)

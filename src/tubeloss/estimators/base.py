@@ -149,7 +149,7 @@ class BaseTubeRegressor(RegressorMixin, TableTraining):  # type: ignore[misc]
             name or fitted.target.name or "y",
             includes_training_rows=any(rows.recognises(hashes) for rows in seen),
             groups=pd.Series(features.segment, name=by.column.name) if by else None,
-            predict_interval=partial(copy(self).predict_interval, confidence_level=level),
+            predict_interval=partial(copy(self)._predict_as, type(X), level),
         )
 
     def was_trained_on(self, X: Any, y: Any) -> bool:
@@ -222,6 +222,11 @@ class BaseTubeRegressor(RegressorMixin, TableTraining):  # type: ignore[misc]
         with start_workers(self.n_jobs) as workers:
             raw = self._raw_tube(self.fitted_.model, features, workers)
         return self.fitted_.target.restore(raw)
+
+    def _predict_as(self, kind: type, level: float, frame: pd.DataFrame) -> Floats:
+        """A user's own model may need its rows in the kind of table that it was given."""
+        rows = kind(frame) if kind.__module__.startswith("polars") else frame
+        return self.predict_interval(rows if hasattr(kind, "columns") else frame.to_numpy(), level)
 
     def _far_columns(self, X: Any, features: Features) -> Any:
         fitted, named = self.fitted_, np.full(len(features.encoded), "", object)

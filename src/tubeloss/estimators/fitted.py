@@ -61,6 +61,7 @@ class Fitted:
         check_choice("side", side, SIDES)
         if self.calibrator:
             check_row_count(self.method, len(self.calibrator.scores), self.n_rows, level)
+            self.calibrator.factor(level, side)  # The limits may rule the level out.
         elif level != self.level or side != "both":
             raise ValueError(
                 f"With calibration='none' the bounds exist only as a pair at the trained level, "

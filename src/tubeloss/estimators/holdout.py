@@ -10,7 +10,7 @@ import pandas as pd
 
 from tubeloss.estimators.sample import Sample
 from tubeloss.learners.base import Learned
-from tubeloss.maths.checks import Floats, check_choice
+from tubeloss.maths.checks import Floats, Ints, check_choice
 from tubeloss.maths.conformal import check_enough_rows, rows_needed
 from tubeloss.maths.loss import Tube
 from tubeloss.metrics import coverage, mean_width
@@ -94,18 +94,28 @@ def set_aside(sample: Sample, rng: np.random.Generator) -> tuple[Sample, Sample 
         return sample, None
     share = min(_SPLIT_SHARE, float(np.clip(0.1, *np.divide(_SPLIT_ROWS, len(sample.rows)))))
     folds = Folds.at_random(sample.groups, rng).one_holdout(share)
-    if sample.segment is not None:
-        # A small segment of a large table needs more than its share to be calibrated on.
-        codes = sample.segment.codes
-        wanted = np.minimum(_GROUP_ROWS / np.maximum(np.bincount(codes), 1), _GROUP_SHARE)
-        extra = np.zeros(sample.groups.max() + 1)
-        extra[sample.groups] = ((wanted - share) / (1 - share))[codes]
-        is_aside = (rng.random(len(extra)) < extra)[sample.groups]
-        is_aside[folds.held] = True
-        if len(np.unique(sample.groups[~is_aside])) >= 2:
-            folds = Folds.holding_out(is_aside)
     train, aside = folds.splits(1)[0]
+    if sample.segment is not None:
+        train, aside = _with_small_segments(sample, sample.segment.codes, train, aside, rng)
     return sample.take(train), sample.take(aside)
+
+
+def _with_small_segments(
+    sample: Sample, segment: Ints, train: Ints, aside: Ints, rng: np.random.Generator
+) -> tuple[Ints, Ints]:
+    """Set more of a small segment aside than its share, which would be too few to calibrate on.
+
+    The other rows of their groups are left out of both: they would skew their own segment's.
+    """
+    share, groups = len(aside) / len(segment), sample.groups
+    wanted = np.minimum(_GROUP_ROWS / np.maximum(np.bincount(segment), 1), _GROUP_SHARE)
+    is_aside = rng.random(groups.max() + 1)[groups] < ((wanted - share) / (1 - share))[segment]
+    is_aside[aside] = True
+    rest = np.flatnonzero(~np.isin(groups, groups[is_aside]))
+    # Where large groups span the segments, this would leave too little to learn from.
+    if len(rest) < len(segment) / 3 or len(np.unique(groups[rest])) < 2:
+        return train, aside
+    return rest, np.flatnonzero(is_aside)
 
 
 def check_row_count(method: str, n_scores: int, n_rows: int, level: float) -> None:

@@ -12,7 +12,7 @@ from tubeloss.estimators.wrapped import WrappedTube, fit_wrapped_tube
 from tubeloss.learners.base import Aim, Learned
 from tubeloss.learners.bounds import BoundsLearner
 from tubeloss.learners.centred import fit_centred_tube
-from tubeloss.learners.plans import PRESETS, Plan, make_plan, rows_worth_fitting
+from tubeloss.learners.plans import LARGE_TABLE, PRESETS, Plan, make_plan, rows_worth_fitting
 from tubeloss.maths.checks import check_choice
 from tubeloss.maths.loss import Tube
 from tubeloss.parts.folds import Folds
@@ -93,14 +93,16 @@ class TubeRegressor(BaseTubeRegressor):
         self, sample: Sample, aim: Aim, rng: np.random.Generator, workers: Workers
     ) -> Learned:
         check_choice("preset", self.preset, PRESETS)
-        plan = make_plan(self.preset, len(sample.rows), needs_folds=sample.method == "cross")
+        elsewhere = self._trees_elsewhere(sample)
+        n_rows = max(len(sample.rows), LARGE_TABLE + 1) if elsewhere else len(sample.rows)
+        plan = make_plan(self.preset, n_rows, needs_folds=sample.method == "cross")
         folds = Folds.at_random(sample.groups, rng)
         if plan.holdout and not isinstance(self.estimator, FrozenEstimator):
             folds = folds.one_holdout(plan.holdout)
         learner = self._bounds_learner(aim, plan)
         if self.estimator is None:
-            rows, elsewhere = sample.rows, self._trees_elsewhere(sample)
-            return fit_centred_tube(rows, folds, sample.groups, learner, rng, workers, elsewhere)
+            rows, groups = sample.rows, sample.groups
+            return fit_centred_tube(rows, folds, groups, learner, rng, workers, elsewhere)
         return fit_wrapped_tube(self.estimator, sample, folds, learner, rng, workers)
 
     def _most_rows(self, n_rows: int, method: str) -> int:

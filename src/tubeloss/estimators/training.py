@@ -1,6 +1,7 @@
 """How every table estimator is fitted: encode, learn, calibrate, and check forward in time."""
 
 import logging
+import warnings
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -201,11 +202,16 @@ class TableTraining(TubeEstimator, ABC):
         """Do on the table's own past what the user will do: fit, then predict later rows."""
         logger.info("Checking forward in time")
         column, early, late = in_time[0], sample.take(in_time[1]), sample.take(in_time[2])
-        trial = self._try(*set_aside(early, rng), aim, rng, workers, may_choose_delta=False)
+        try:
+            trial = self._try(*set_aside(early, rng), aim, rng, workers, may_choose_delta=False)
+            tube = sample.target.restore(self._raw_tube(trial.model, late.features, workers))
+        except ValueError as error:  # A user's own model may refuse a category that comes late.
+            message = f"Coverage could not be checked forward in time ({error})"
+            warnings.warn(f"{message}. time_col=None skips that check.", stacklevel=3)
+            return None
         if len(trial.scored.y) < rows_needed(aim.level):
             return None
         result = trial.calibrated(limits, data.by, aim.level)
-        tube = sample.target.restore(self._raw_tube(trial.model, late.features, workers))
         scores = result.calibrator.score(late.y, *tube[:3])
         covered = np.abs(scores) <= result.factors(late.segment, aim.level)
         scores /= result.group_ratios(late.segment, aim.level)

@@ -1,5 +1,6 @@
 """A table's cells as they were typed, whatever its format, and the limits on their size."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
@@ -16,6 +17,9 @@ from tubeloss.maths.checks import first_few
 MOST_COLUMNS = 16_384
 LONGEST_CELL = 131_072
 HEAD_ROWS = 50
+_NUMBER = re.compile(r"\W*\d[\d\W]*")
+MISSING = ["", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "Null", "null", "#N/A", "<NA>"]
+_GUARDED_FORMULAS = ("'=", "'+", "'-", "'@")
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,7 @@ class Cells:
     table: pa.Table
     rows: pd.Index
     headers: list[str]
-    # A sheet's columns that mix types. The table holds them as text.
+    # A sheet's columns that mix types, as they were typed.
     mixed: dict[str, list[object]] = field(default_factory=dict)
 
     def __len__(self) -> int:
@@ -39,7 +43,32 @@ class Cells:
         column = self.table[name]
         if is_text(column):
             return pd.Series(pd.arrays.ArrowExtensionArray(column), self.rows, name=name)
+        if pa.types.is_decimal(column.type):
+            column = column.cast(pa.float64())
         return column.to_pandas(date_as_object=False).set_axis(self.rows).rename(name)
+
+    def printed(self, name: str) -> pa.ChunkedArray:
+        """Return a column as text."""
+        column = self.table[name]
+        if name in self.mixed:
+            typed = (
+                int(c) if isinstance(c, float) and c.is_integer() else c for c in self.mixed[name]
+            )
+            return pa.chunked_array([[c if c is None else str(c) for c in typed]], pa.string())
+        if is_text(column) or pa.types.is_integer(column.type) or pa.types.is_decimal(column.type):
+            return column.cast(pa.string())
+        if column.type in (pa.float32(), pa.float64()):
+            text = pc.if_else(pc.is_nan(column), None, column).cast(pa.string())
+            has_whole = pc.any(pc.equal(pc.floor(column), column)).as_py()
+            # Arrow writes 3.0 as 3, and readers would then take the column for integers.
+            return pc.replace_substring_regex(text, r"^(-?\d+)$", r"\1.0") if has_whole else text
+        values = self.series(name)
+        values = values.map(str, na_action="ignore") if values.dtype == object else values
+        return pa.chunked_array([pa.array(values.astype("string"))]).cast(pa.string())
+
+    def without_last_row(self) -> "Cells":
+        mixed = {name: cells[:-1] for name, cells in self.mixed.items()}
+        return Cells(self.table[:-1], self.rows[:-1], self.headers, mixed)
 
     def without_blank_rows(self) -> "Cells":
         if not all(column.null_count for column in self.table.columns):
@@ -76,6 +105,8 @@ def find_name(name: str, names: Sequence[str], what: str = "column") -> str:
 
 
 def fold(text: str) -> str:
+    """Drop what does not tell two names apart, such as the apostrophe that guards a formula."""
+    text = text[1:] if text.startswith(_GUARDED_FORMULAS) else text
     return unicodedata.normalize("NFC", " ".join(text.split()).casefold())
 
 
@@ -90,9 +121,20 @@ def header_row(label: str, rows: list[list[str]]) -> int:
         raise ValueError(f"{label} is empty.")
     usual = Counter(count for count in reversed(filled) if count).most_common(1)[0][0]
     # A header may leave the first column, an index, unnamed.
-    return next(
-        i for i, row in enumerate(rows) if filled[i] and filled[i] + (not row[0]) > usual / 2
+    fullness = [
+        count + (not row[0]) if count else 0 for count, row in zip(filled, rows, strict=True)
+    ]
+    first = next(i for i, count in enumerate(fullness) if count > usual / 2)
+    # A long title, or a band of headings, stands over a fuller row of words and then numbers.
+    below = [i for i in range(first + 1, len(rows)) if filled[i]]
+    is_title = (
+        len(below) > 1
+        and fullness[below[0]] >= usual
+        and fullness[first] < usual
+        and not any(map(_NUMBER.fullmatch, rows[below[0]]))
+        and all(any(map(_NUMBER.fullmatch, rows[i])) for i in below[1:4])
     )
+    return below[0] if is_title else first
 
 
 def check_width(label: str, columns: int) -> None:

@@ -9,13 +9,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from tubeloss.files.cells import Cells, is_text
-from tubeloss.files.dates import ISO, Cost, is_day_first, likely_formats, parse_dates
+from tubeloss.files.cells import MISSING, Cells, is_text
+from tubeloss.files.dates import ISO, Cost, likely_formats, order_of, parse_dates
 from tubeloss.files.numbers import decimal_evidence
 from tubeloss.files.tables import Table
 
 EVERY_COLUMN = ""
-_MISSING = ["", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "Null", "null", "#N/A", "<NA>"]
 _EVIDENCE_CELLS = 30_000
 
 
@@ -29,6 +28,7 @@ class Conventions:
     # Further spellings of a missing value, by column.
     na: dict[str, list[str]] = field(default_factory=dict)
     in_training: dict[str, Any] = field(default_factory=dict)
+    _decimals: dict[str, str] = field(default_factory=dict)
     _date_formats: dict[str, str] = field(default_factory=dict)
 
     def to_remember(self) -> dict[str, Any]:
@@ -41,7 +41,7 @@ class Conventions:
         }
 
     def missing(self, name: str) -> list[str]:
-        return _MISSING + self.codes(name)
+        return MISSING + self.codes(name)
 
     def codes(self, name: str) -> list[str]:
         return self.na.get(EVERY_COLUMN, []) + self.na.get(name, [])
@@ -57,7 +57,9 @@ class Conventions:
         delimiter, example = self.table.delimiter, None
         for cells in self.table.batches():
             for_point, for_comma, unclear = decimal_evidence(_some_text(cells))
-            if for_point or for_comma:
+            # Semicolons suggest decimal commas, and one column of versions must not outvote them.
+            is_odd = delimiter == ";" and not for_comma and unclear.str.contains(",").any()
+            if (for_point or for_comma) and not is_odd:
                 return "," if for_comma > for_point else "."
             if delimiter != ";":
                 unclear = unclear[unclear.str.contains(",") & (delimiter != ",")]
@@ -76,6 +78,15 @@ class Conventions:
             "Name the decimal mark with --decimal . or --decimal ,"
         )
 
+    def decimal_of(self, name: str, text: pd.Series) -> str:
+        """The file's mark, unless most of this column plainly has the other."""
+        if name not in self._decimals:
+            for_point, for_comma, unclear = decimal_evidence(text.iloc[:: 1 + len(text) // 500])
+            is_plain = min(for_point, for_comma) == 0 and for_point + for_comma > len(unclear)
+            own = "," if for_comma else "."
+            self._decimals[name] = own if is_plain and not self.given_decimal else self.decimal
+        return self._decimals[name]
+
     def date_format(self, name: str, text: pd.Series, cost: Cost) -> str:
         """Where both day first and month first fit, a far lower ``cost`` of ``text`` decides."""
         present = text.dropna()
@@ -91,31 +102,35 @@ class Conventions:
             return self.given_date_format if fits or forms != [ISO] else ISO
         if trained and trained not in forms and parse_dates(text, trained).notna().all():
             return str(trained)
+        forms = self._fitting_best(name, forms)
         if len(forms) == 1:
             return forms[0]
-        differ = unreadable = False
-        for cells in self.table.batches():
-            batch = self.text(cells, name)
-            first, second = (parse_dates(batch, form) for form in forms)
-            if first.count() != second.count():
-                return forms[int(second.count() > first.count())]
-            differ |= not first.equals(second)
-            unreadable |= first.count() < batch.count()
-        if unreadable or not differ:  # Cells that fit neither are refused by row, afterwards.
-            return forms[0]
         for form in forms:
-            if trained and is_day_first(form) == is_day_first(trained):
-                warnings.warn(
-                    f"The dates in {name!r} are read as {form}, as in training.", stacklevel=1
-                )
+            if trained and order_of(form) == order_of(trained):
+                message = f"The dates in {name!r} are read as {form}, as in training."
+                warnings.warn(message, stacklevel=1)
                 return form
         costs = [cost(parse_dates(text, form)) for form in forms]
-        if not 2 * min(costs) < max(costs):
+        if not 2 * min(costs) < sorted(costs)[1]:
             raise ValueError(
-                f"The dates in column {name!r} can be read day first or month first. "
-                f"Choose with --date-format '{forms[0]}' or '{forms[1]}'."
+                f"The dates in column {name!r} can be read in more than one order. "
+                f"Choose with --date-format {' or '.join(map(repr, forms))}."
             )
         return forms[np.argmin(costs)]
+
+    def _fitting_best(self, name: str, forms: list[str]) -> list[str]:
+        """Return the formats that fit the most cells, or one if the choice does not matter."""
+        differ = unreadable = False
+        for cells in self.table.batches() if forms[1:] else []:
+            text = self.text(cells, name)
+            readings = {form: parse_dates(text, form) for form in forms}
+            most = max(dates.count() for dates in readings.values())
+            forms = [form for form in forms if readings[form].count() == most]
+            if len(forms) == 1:
+                break
+            differ |= not all(readings[form].equals(readings[forms[0]]) for form in forms)
+            unreadable |= most < text.count()  # Those cells are refused by row, afterwards.
+        return forms if differ and not unreadable else forms[:1]
 
 
 def _some_text(cells: Cells) -> pd.Series:

@@ -1,7 +1,9 @@
 """Dates as people type them."""
 
+import re
 import warnings
 from collections.abc import Callable
+from datetime import datetime
 
 import numpy as np
 import pandas as pd
@@ -15,20 +17,39 @@ Cost = Callable[[pd.Series], float]
 ISO = "ISO8601"
 _FEWEST_IN_A_SERIES = 13
 _NEARLY_WHOLE = 1.2
-LIKE_A_DATE = r"(?:\d{1,4}(?:[-/.]\d\d?[-/.]|[- ][A-Za-z]{3,9}[- ])\d{2}|\d{4}/\d\d?/\d).*"
+_MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[A-Za-z]*"
+LIKE_A_DATE = (
+    rf"(?:\d{{1,4}}(?:[-/.]\d\d?[-/.]|[- ]{_MONTH}[- ])\d\d|\d{{4}}/\d\d?/\d"
+    rf"|{_MONTH} \d\d?, \d{{4}}).*"
+)
+# pandas guesses neither two-digit years nor a twelve-hour clock.
+_DAYS = ["%d/%m/%y", "%m/%d/%y", "%y/%m/%d", "%d/%b/%y", "%d/%m/%Y", "%m/%d/%Y"]
+_TIMES = ["", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"]
 
 
 def likely_formats(example: str) -> list[str]:
     if ISO_DATE.fullmatch(example):
         return [ISO]
+    spelled = (day.replace("/", mark) + time for day in _DAYS for mark in "/.-" for time in _TIMES)
+    if common := [form for form in spelled if _fits(example, form)]:
+        return common
     orders = [False] if example[:4].isdigit() else [True, False]
     with warnings.catch_warnings(action="ignore"):  # pandas warns when only one order fits.
         guesses = [guess_datetime_format(example[:100], dayfirst=order) for order in orders]
     return list(dict.fromkeys(guess for guess in guesses if guess)) or [ISO]
 
 
-def is_day_first(form: str) -> bool | None:
-    return form.index("%d") < form.index("%m") if "%d" in form and "%m" in form else None
+def _fits(example: str, form: str) -> bool:
+    try:
+        datetime.strptime(example, form)
+    except ValueError:
+        return False
+    return True
+
+
+def order_of(form: str) -> str:
+    """Return the order of day, month and year in a format, such as "dmy"."""
+    return "".join(re.findall("%([dmbyY])", form)).lower().replace("b", "m")
 
 
 def parse_dates(text: pd.Series, form: str) -> pd.Series:

@@ -4,7 +4,8 @@ import codecs
 import csv
 import shutil
 from collections.abc import Iterator
-from itertools import chain, islice
+from contextlib import suppress
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,7 @@ class Delimited:
     """A text file's layout, from its first rows. ``scratch`` is a folder for a copy in UTF-8."""
 
     def __init__(self, path: Path, label: str, encoding: str | None, scratch: Path) -> None:
-        self.label = label
+        self.label, self._has_sound_quotes = label, False
         self.path = _as_utf8(path, label, encoding or _encoding(path, label), scratch)
         try:
             self._read_head()
@@ -48,6 +49,8 @@ class Delimited:
     def batches(self) -> Iterator[Cells]:
         row = self._first_row
         for table in self._tables():
+            if not self._has_sound_quotes and _has_line_breaks(table):
+                self._check_quotes()
             rows = pd.RangeIndex(row, row + len(table))
             row += len(table)
             yield Cells(table.select(self.names), rows, self.headers).without_blank_rows()
@@ -66,6 +69,23 @@ class Delimited:
             self._offset = len("".join(islice(file, line_count)).encode())
         self._first_row = position + 2
         self._all_names = self.names = column_names(self.label, self.headers)
+
+    def _check_quotes(self) -> None:
+        """Arrow lets a quotation mark that is left open swallow the rows after it."""
+        with self.path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+            reader = csv.reader(file, delimiter=self.delimiter, strict=True)
+            for row in count(1):
+                first_line = reader.line_num + 1
+                try:
+                    if next(reader, None) is None:
+                        break
+                except csv.Error as error:
+                    if reader.line_num > first_line:
+                        raise ValueError(
+                            f"Row {row} of {self.label} opens a quotation mark that is not closed "
+                            "at the end of a cell, and would swallow the rows after it."
+                        ) from error
+        self._has_sound_quotes = True
 
     def _line(self, file: Any) -> str:
         line: str = file.readline(_LONGEST_ROW)
@@ -145,6 +165,11 @@ class Delimited:
         return ValueError(f"{self.label} is not a well-formed table. {error}")
 
 
+def _has_line_breaks(table: pa.Table) -> bool:
+    texts = (chunk.buffers()[2] for column in table.columns for chunk in column.chunks)
+    return any(b"\n" in (data := text.to_pybytes()) or b"\r" in data for text in texts if text)
+
+
 def _encoding(path: Path, label: str) -> str:
     """Judge by the first block that is not plain ASCII, as only that tells encodings apart."""
     with path.open("rb") as file:
@@ -184,8 +209,9 @@ def _delimiter(lines: list[str]) -> str:
     sniffer.preferred = ["\t", ";", "|", ","]
     filled = [line.rstrip("\r\n") for line in lines if line.strip()]
     # The sniffer's time grows with the square of a sample that holds quotation marks.
-    count = max(2, _SNIFFED_CHARACTERS // max(map(len, filled), default=1))
-    try:
-        return sniffer.sniff("\n".join(filled[:count]), "\t;|,").delimiter
-    except csv.Error:  # A single column has no delimiter.
-        return ","
+    size = max(2, _SNIFFED_CHARACTERS // max(map(len, filled), default=1))
+    # Titles spoil the pattern, so the lines under them get a try of their own.
+    for start in (0, len(filled) // 2):
+        with suppress(csv.Error):
+            return sniffer.sniff("\n".join(filled[start:][:size]), "\t;|,").delimiter
+    return ","  # A single column has no delimiter.

@@ -1,6 +1,7 @@
 """One sheet of an Excel or OpenDocument workbook."""
 
 import datetime as dt
+import re
 import warnings
 import zipfile
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from tubeloss.files.cells import HEAD_ROWS, Cells, column_names, find_name, header_row
+from tubeloss.files.cells import HEAD_ROWS, MISSING, Cells, column_names, find_name, header_row
 from tubeloss.maths.checks import first_few
 
 _MOST_UNPACKED_BYTES = 2**31
@@ -36,11 +37,10 @@ class Sheet:
         columns, mixed, self.headers = {}, {}, []
         for i, name in enumerate(column_names(label, headers)):
             cells = [None if row[i] == "" else row[i] for row in body.values()]
-            types = set(map(type, cells)) - {type(None)}
-            if types or headers[i].strip():
+            if headers[i].strip() or any(cell is not None for cell in cells):
                 self.headers.append(headers[i])
-                columns[name] = _as_array(cells, types)
-                if len(types) > 1 and columns[name].type == pa.string():
+                columns[name] = _as_array(name, cells)
+                if len(_types(cells)) > 1:
                     mixed[name] = cells
         self.names = list(columns)
         self._cells = Cells(pa.table(columns), pd.Index(body, dtype=int), self.headers, mixed)
@@ -86,7 +86,21 @@ def _reading(label: str) -> Iterator[None]:
         raise ValueError(f"{label} is not a readable Excel workbook ({error}).") from error
 
 
-def _as_array(cells: list[Any], types: set[type]) -> pa.Array:
+def _types(cells: list[Any]) -> set[type]:
+    return set(map(type, cells)) - {type(None)}
+
+
+def _as_array(name: str, cells: list[Any]) -> pa.Array:
+    if len(_types(cells)) > 1:  # A word for missing does not make a column text.
+        cells = [
+            None if isinstance(cell, str) and cell.strip() in MISSING else cell for cell in cells
+        ]
+    types = _types(cells)
+    if float in types and (text := next((c for c in cells if _is_percentage(c)), None)):
+        raise ValueError(
+            f"Column {name!r} has numbers, and also the text {text!r}, whose scale may differ: a "
+            "sheet stores 18% as 0.18. Make all of its cells numbers."
+        )
     if types and types <= {float, int}:
         is_whole = all(cell is None or _is_whole(cell) for cell in cells)
         numbers = pa.array([cell and float(cell) for cell in cells], pa.float64())
@@ -96,6 +110,10 @@ def _as_array(cells: list[Any], types: set[type]) -> pa.Array:
     if len(types) == 1:
         return pa.array(cells)
     return pa.array([cell if cell is None else _as_text(cell) for cell in cells], pa.string())
+
+
+def _is_percentage(cell: Any) -> bool:
+    return isinstance(cell, str) and re.fullmatch(r"[-\d.,\s]+%\s*", cell) is not None
 
 
 def _is_whole(number: float) -> bool:

@@ -10,6 +10,7 @@ from functools import cache
 from tempfile import TemporaryDirectory
 from typing import Any, BinaryIO
 
+import pyarrow as pa
 import xlsxwriter
 
 from tubeloss.files.cells import Cells
@@ -67,6 +68,8 @@ class _Sheet:
 
     def _column(self, cells: Cells, name: str) -> list[Any]:
         """A text file's numbers become numbers, if Excel can show them just as they were typed."""
+        if isinstance(cells.table[name].type, pa.ExtensionType):  # Such as pandas' periods.
+            return cells.printed(name).to_pylist()
         values: list[Any] = cells.mixed.get(name) or cells.table[name].to_pylist()
         if not (self.decimal and cells.is_text(name)):
             return values

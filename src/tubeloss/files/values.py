@@ -1,14 +1,18 @@
 """Turn a file's cells into numbers, dates and categories."""
 
+import re
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from pandas.api.types import infer_dtype
 
 from tubeloss.files.cells import Cells, find_name, fold
 from tubeloss.files.conventions import Conventions
-from tubeloss.files.dates import LIKE_A_DATE, Cost, is_day_first, parse_dates, unless_regular
+from tubeloss.files.dates import LIKE_A_DATE, Cost, order_of, parse_dates, unless_regular
 from tubeloss.files.numbers import (
     NO_NUMBER,
     bare,
@@ -18,7 +22,7 @@ from tubeloss.files.numbers import (
     typed_floats,
 )
 from tubeloss.maths.checks import first_few
-from tubeloss.parts.columns import Column
+from tubeloss.parts.columns import Column, has_offset, labels_of
 
 _TRUTH = {"true": 1.0, "false": 0.0}
 _NINES = [99, 999, 9999, 99999, 999999]
@@ -49,11 +53,16 @@ class Reader:
     def infer(self, name: str) -> pd.Series:
         """Return a training column as what most of its cells are."""
         if not self.cells.is_text(name):
-            return self._stored(name)
+            is_category = pa.types.is_dictionary(self.cells.table[name].type)
+            return self.labels(name, []) if is_category else self._stored(name)
         sample = self._sample(name)
         given = self.conventions.given_date_format
-        has_day = given and is_day_first(given) is not None
-        if given and has_day and parse_dates(sample, given).notna().mean() >= _MOSTLY:
+        # A year alone would fit any column of four digits.
+        if (
+            given
+            and "m" in order_of(given)
+            and parse_dates(sample, given).notna().mean() >= _MOSTLY
+        ):
             return self.dates(name)
         if self._holds_codes(name, sample):
             return self.labels(name, [])
@@ -72,15 +81,25 @@ class Reader:
     def like(self, column: Column) -> pd.Series:
         """Return the column that a model needs, with the type that it had in training."""
         name = self.find(column.name)
-        if not self.cells.is_text(name):
-            return self._stored(name)
         if column.kind == "category":
             return self.labels(name, column.levels)
-        readers = {"number": self.numbers, "date": self.dates, "text": self.verbatim}
-        return readers.get(column.kind, self._text)(name)
+        if not self.cells.is_text(name):
+            return self._stored(name)
+        if column.kind == "date":
+            dates = self.dates(name)
+            is_zoned = column.zone != "UTC" and has_offset(self._text(name))
+            return dates.dt.tz_localize("UTC") if is_zoned else dates
+        if column.kind == "duration":  # A time of day often comes without its seconds.
+            text = self._text(name)
+            return text.mask(matches(text, r"\d\d?:\d\d"), text + ":00")
+        return self.verbatim(name) if column.kind == "text" else self.numbers(name)
 
     def numbers(self, name: str) -> pd.Series:
         values = self._numbers(name) if self.cells.is_text(name) else self.cells.series(name)
+        if values.dtype.kind in "mM" or infer_dtype(values) in ("time", "categorical"):
+            raise ValueError(
+                f"Column {name!r} should hold numbers, but holds {infer_dtype(values)} values."
+            )
         if not (codes := self.conventions.codes(name)):
             return values
         spelled = pd.Series(codes, dtype=object).str.replace(",", ".")
@@ -101,21 +120,25 @@ class Reader:
 
     def labels(self, name: str, known: list[str]) -> pd.Series:
         """Spell each label as the model knows it, or else as the file most often does."""
-        if not self.cells.is_text(name):
-            return self._stored(name).astype("category")
-        codes, distinct = pd.factorize(self.cells.series(name))
-        typed = distinct.to_numpy(object).tolist()
+        codes, typed = labels_of(self.cells.series(name))
         missing, exact = set(self.conventions.missing(name)), set(known)
+        meant: Sequence[str | None] = typed
         if not exact.issuperset(typed):
             rarest_first = np.argsort(-np.bincount(codes[codes >= 0]), kind="stable")[::-1]
             folded = list(map(fold, typed))
             spelling = {folded[i]: typed[i].strip() for i in rarest_first}
+            by_value = {_as_number(label): label for label in reversed(known)}
+            if by_value.keys() - {None}:  # Another format may write 1 as 1.0 or 01.
+                numbers = {key: _as_number(key) for key in spelling}
+                spelling |= {
+                    k: by_value[n] for k, n in numbers.items() if n is not None and n in by_value
+                }
             spelling |= {fold(label): label for label in reversed(known)}
-            typed = [
+            meant = [
                 label if label in exact else None if label.strip() in missing else spelling[key]
                 for label, key in zip(typed, folded, strict=True)
             ]
-        merged, levels = pd.factorize(np.array([*typed, None], object))
+        merged, levels = pd.factorize(np.array([*meant, None], object))
         return pd.Series(
             pd.Categorical.from_codes(merged[codes], levels), self.cells.rows, name=name
         )
@@ -153,12 +176,16 @@ class Reader:
         lowered = text.str.lower()
         if lowered.dropna().isin(list(_TRUTH)).all():
             return lowered.map(_TRUTH).astype(float)
-        values, is_bad = typed_floats(text, self.conventions.decimal)
+        values, is_bad = typed_floats(text, self.conventions.decimal_of(name, text))
         _refuse(name, text, is_bad, "numbers")
         return values
 
     def _text(self, name: str) -> pd.Series:
         return self.conventions.text(self.cells, name)
+
+
+def _as_number(label: str) -> float | None:
+    return float(label) if re.fullmatch(r"-?\d{1,15}(\.\d+)?", label) else None
 
 
 def check_no_missing_code(target: pd.Series, conventions: Conventions) -> None:

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tubeloss.files.cells import Cells, is_text
+from tubeloss.files.cells import Cells
 from tubeloss.files.tables import PARQUET_SUFFIXES, STANDARD_STREAM
 from tubeloss.parts.atomic import new_folder, replacing
 
@@ -19,7 +19,7 @@ Write = Callable[[Cells], None]
 
 _REFUSED_SUFFIXES = (".xls", ".xlsm", ".xlsb", ".ods", ".json", ".feather", ".zip", ".gz")
 _FORMULA = r"^(?:[\t\r]|\s*[-=+@])"
-_SIGNED_NUMBER = r"^\s*[-+](?:[\d.,\s]*(?:[eE][-+]?\d+)?\s*%?|inf)\s*$"
+_SIGNED_NUMBER = r"^\s*[-+](?:[$€£¥]?[\d.,\s]*(?:[eE][-+]?\d+)?\s*[%$€£¥]?|inf)\s*$"
 
 
 def check_format(path: Path) -> None:
@@ -92,28 +92,13 @@ def _delimited(file: BinaryIO, delimiter: str) -> Write:
             file.write(f"{delimiter.join(headers.to_pylist())}\n".encode())
             has_header = True
         if len(cells):
-            columns = [_printed(cells, name, delimiter) for name in cells.table.column_names]
+            columns = [_safe(cells.printed(name), delimiter) for name in cells.table.column_names]
             lines = pc.binary_join_element_wise(*columns, delimiter, null_handling="replace")
             for chunk in lines.chunks:
                 joined = pc.binary_join(pa.ListArray.from_arrays([0, len(chunk)], chunk), "\n")
                 file.writelines([joined[0].as_buffer(), b"\n"] if len(chunk) else [])
 
     return write
-
-
-def _printed(cells: Cells, name: str, delimiter: str) -> pa.ChunkedArray:
-    column = cells.table[name]
-    if pa.types.is_integer(column.type):
-        return column.cast(pa.string())
-    if column.type in (pa.float32(), pa.float64()):
-        text = pc.if_else(pc.is_nan(column), None, column).cast(pa.string())
-        has_whole = pc.any(pc.equal(pc.floor(column), column)).as_py()
-        # Arrow writes 3.0 as 3, and readers would then take the column for integers.
-        return pc.replace_substring_regex(text, r"^(-?\d+)$", r"\1.0") if has_whole else text
-    if not is_text(column):
-        values = cells.series(name)
-        column = pa.chunked_array([pa.array(values.astype("string"))])
-    return _safe(column.cast(pa.string()), delimiter)
 
 
 def _safe(text: pa.ChunkedArray, delimiter: str) -> pa.ChunkedArray:

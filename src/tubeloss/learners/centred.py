@@ -50,10 +50,10 @@ def fit_centred_tube(
     workers: Workers,
     elsewhere: Callable[[LevelMeans | None, Rows, CentreLoss, Job, Ints], str] | None = None,
 ) -> Learned:
-    """With one holdout, ``elsewhere`` may train the centre's trees, on further rows of its own."""
+    """``elsewhere`` trains the centre's trees on further rows of its own. It needs one holdout."""
     logger.info("Fitting the centre")
     levels, rows = encode_levels(rows, folds, groups, rng)
-    remote = partial(elsewhere, levels, rows) if elsewhere and folds.is_holdout else None
+    remote = partial(elsewhere, levels, rows) if elsewhere else None
     centre, centred = fit_centre(rows, folds, learner.plan, rng, workers, remote)
     logger.info("Fitting the bounds")
     bounds, checked, tube = learner.fit(rows, centred, folds, rng, workers)

@@ -105,7 +105,7 @@ class Column:
             return pd.to_timedelta(text, errors="coerce")
         # Times without a zone stay as they are; others move to the training rows' clock.
         times = pd.to_datetime(cells, errors="coerce", format="ISO8601", utc=True)
-        is_aware = getattr(cells.dtype, "tz", None) is not None
+        is_aware = getattr(cells.dtype, "tz", None) is not None or has_offset(cells)
         return times.dt.tz_convert(self.zone if is_aware else "UTC").dt.tz_localize(None)
 
 
@@ -127,6 +127,12 @@ def _kind_of(name: str, cells: pd.Series) -> Kind:
     return _KINDS.get(inferred, "category")
 
 
+def has_offset(cells: pd.Series) -> bool:
+    """Say whether the first of these times, as text or objects, tells its offset from UTC."""
+    first = cells.dropna().iloc[:1].tolist()
+    return bool(first and re.search(r":\d\d(\.\d+)? ?(Z|UTC|[-+]\d\d(:?\d\d)?)$", str(first[0])))
+
+
 def labels_of(cells: pd.Series) -> tuple[Any, list[str]]:
     """Return codes (-1 for missing) and their labels. 7, 7.0 and "7" are one label."""
     try:
@@ -135,7 +141,7 @@ def labels_of(cells: pd.Series) -> tuple[Any, list[str]]:
         codes, values = pd.factorize(cells.map(str, na_action="ignore"))
     labels = [
         str(int(value) if isinstance(value, float) and value.is_integer() else value)
-        for value in values.tolist()
+        for value in values.to_numpy(object).tolist()
     ]
     return codes, labels
 

@@ -9,7 +9,7 @@ from scipy.sparse import issparse
 from sklearn.utils.validation import check_array, column_or_1d
 
 from tubeloss.maths.checks import Floats, Ints, as_vectors, first_few
-from tubeloss.parts.columns import Column
+from tubeloss.parts.columns import Column, labels_of
 from tubeloss.parts.segments import segment_column, segment_labels
 
 
@@ -111,5 +111,17 @@ def as_segments(
                 f"with a label for each of the {len(frame)} rows."
             )
         cells = calibrate_by if isinstance(calibrate_by, pd.Series) else calibrate_by.to_pandas()
+        if name in frame.columns and not _same_labels(cells, frame[name]):
+            raise ValueError(
+                f"calibrate_by is named {name!r}, like a column of X with other values, which "
+                "would be read in its place when predicting. Give it a name of its own."
+            )
     column = segment_column(name, cells)
     return column, segment_labels(column, cells)
+
+
+def _same_labels(first: pd.Series, second: pd.Series) -> bool:
+    spelled = (
+        np.array([*labels, ""], object)[codes] for codes, labels in map(labels_of, [first, second])
+    )
+    return bool(np.array_equal(*spelled))
