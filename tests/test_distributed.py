@@ -18,6 +18,7 @@ from tests.helpers import intervals
 from tubeloss import TubeRegressor, distributed
 from tubeloss.distributed import cluster, survey, trees
 
+pytestmark = pytest.mark.filterwarnings("ignore:Sending large graph")
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
 
 
