@@ -56,7 +56,10 @@ def lowest_versions():
 def install(folder, source, extra, versions):
     venv.create(folder / "env", with_pip=True, symlinks=os.name != "nt")
     programs = folder / "env" / ("Scripts" if os.name == "nt" else "bin")
-    pip, url = [programs / "python", "-m", "pip"], f"git+{ROOT.as_uri()}"
+    pip, url = (
+        [programs / "python", "-m", "pip"],
+        "git+" + ROOT.as_uri().replace("://", "://localhost"),
+    )
     if source == "wheel":
         run(*pip, "wheel", "--no-deps", ROOT, cwd=folder)
         url = next(folder.glob("*.whl")).as_uri()

@@ -83,10 +83,12 @@ class Calibrator:
         low = np.minimum(self.grid.up(pivot - reach * below), anchor)
         high = np.maximum(self.grid.down(pivot + reach * above), anchor)
         if side == "upper":
-            high = np.where(factor < 0, self.grid.down(pivot + factor / _SLACK * below), high)
+            across = np.minimum(pivot + factor / _SLACK * below, np.nextafter(anchor, -np.inf))
+            high = np.where(factor < 0, self.grid.down(across), high)
             low = np.full_like(low, -np.inf)
         if side == "lower":
-            low = np.where(factor < 0, self.grid.up(pivot - factor / _SLACK * above), low)
+            across = np.maximum(pivot - factor / _SLACK * above, np.nextafter(anchor, np.inf))
+            low = np.where(factor < 0, self.grid.up(across), low)
             high = np.full_like(high, np.inf)
         return np.clip(np.column_stack([low, high]), *self.limits)
 
