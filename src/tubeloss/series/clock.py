@@ -162,7 +162,7 @@ def _zone_name(times: pd.DatetimeIndex) -> str | None:
 
 def _is_regular_on_wall(local: pd.DatetimeIndex, times: pd.DatetimeIndex, same_series: Any) -> bool:
     wall, real = (len(np.unique(np.diff(index.asi8)[same_series])) for index in (local, times))
-    return wall < real or (wall == real and np.median(np.diff(local.as_unit("s").asi8)) > 3600)
+    return wall <= real and bool(np.median(np.diff(local.as_unit("s").asi8)) > 3600)
 
 
 def _calendar_unit(days: pd.DatetimeIndex) -> tuple[str, Ints]:
