@@ -39,14 +39,14 @@ def test_lookup_tables_give_lightgbm_s_predictions(seed, leaves, outputs):
     raw = [b.predict(new[:, c], raw_score=True) for b, c in zip(boosters, columns, strict=True)]
     expected = np.mean(raw, axis=0).reshape(300, outputs)
     forest = Forest(list(map(trees_of, boosters)), outputs, columns)
-    assert forest._scorer
+    assert forest._scorers
     assert forest.predict(new) == pytest.approx(expected, abs=1e-12)
     assert np.array_equal(forest.predict(new[:2]), forest.predict(new)[:2])
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(scorer, "_MOST_FEATURES", 0)
         walked = Forest(forest.texts, outputs, columns)
         assert walked.predict(new) == pytest.approx(expected, abs=1e-12)
-        assert not walked._scorer
+        assert not walked._scorers
 
 
 @pytest.mark.parametrize("signal", [0, 1])

@@ -1,5 +1,7 @@
 """The commands and their options. The work is imported late, so that `--help` is instant."""
 
+import atexit
+import gc
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -323,6 +325,9 @@ def demo(report: Report = None) -> None:
 
 
 def main() -> None:
+    # Full collections only walk the libraries' objects, at a fifth of a small command's time.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
     note_warnings_once()
     try:
         app(prog_name="tubeloss")

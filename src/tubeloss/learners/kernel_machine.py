@@ -121,6 +121,6 @@ def _fit_ridge(
     penalty, _ = best_penalty(features[pilot], y[pilot] - level, weight[pilot])
     penalty *= len(usable) / len(independent)
     penalties = np.diag([1e-6, *[penalty] * (features.shape[1] - 1)])
-    coefficients = huber_ridge(features.copy(), y - level, weight, penalties, is_held)
+    coefficients = huber_ridge(features, y - level, weight, penalties, is_held)
     coefficients[0] += level
     return coefficients.mean(axis=1), (features @ coefficients)[is_held]

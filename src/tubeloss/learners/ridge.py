@@ -3,8 +3,9 @@
 import numpy as np
 from scipy.linalg import cho_solve
 
-from tubeloss.maths.checks import Floats, Mask
+from tubeloss.maths.checks import Floats, Ints, Mask
 
+_CHUNK_ROWS = 2048
 _PASSES = 6
 _PENALTIES = np.logspace(-5, 5, 31)
 
@@ -14,27 +15,34 @@ def huber_ridge(
 ) -> Floats:
     """Return one column of coefficients for each column of ``is_held``, fitted without its rows.
 
-    ``features`` is overwritten.
+    No row may be held in two columns.
     """
-    root_weight = np.sqrt(weight)[:, None]
-    features *= root_weight
-    system = features.T @ features + penalty
+    own_parts = [_gram(features, weight, np.flatnonzero(held)) for held in is_held.T]
+    system = sum(own_parts, _gram(features, weight, np.flatnonzero(~is_held.any(axis=1)))) + penalty
     system.flat[:: len(system) + 1] += 1e-12 * system.diagonal().max()
-    factors = [
-        np.linalg.cholesky(system - held.T @ held).T for held in (features[m] for m in is_held.T)
-    ]
+    # Popped, so that the parts and the factors are never all in memory.
+    factors = [np.linalg.cholesky(system - own_parts.pop(0)).T for _ in is_held.T]
     coefficients = np.zeros((len(system), len(factors)))
     pull = np.repeat(y[:, None], len(factors), axis=1)
     # The first pass is least squares; later ones reuse its factors to step toward Huber's fit.
     for _ in range(_PASSES):
-        slope = features.T @ (root_weight * pull * ~is_held) - penalty @ coefficients
+        slope = features.T @ (weight[:, None] * pull * ~is_held) - penalty @ coefficients
         for fold, factor in enumerate(factors):
             coefficients[:, fold] += cho_solve((factor, False), slope[:, fold], check_finite=False)
-        residual = y[:, None] - features @ coefficients / root_weight
+        residual = y[:, None] - features @ coefficients
         counted = weight[:, None] * (is_held if is_held.any() else np.ones_like(is_held))
         bend = np.average(np.abs(residual), weights=counted)
         pull = np.clip(residual, -bend, bend)
     return coefficients
+
+
+def _gram(features: Floats, weight: Floats, rows: Ints) -> Floats:
+    gram = np.zeros((features.shape[1], features.shape[1]))
+    for start in range(0, len(rows), _CHUNK_ROWS):
+        chunk = rows[start : start + _CHUNK_ROWS]
+        weighted = features[chunk] * np.sqrt(weight[chunk])[:, None]
+        gram += weighted.T @ weighted
+    return gram
 
 
 def best_penalty(features: Floats, y: Floats, weight: Floats) -> tuple[float, float]:

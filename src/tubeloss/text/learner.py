@@ -98,7 +98,12 @@ def fit_pair_kernel(
     is_held = folds.masks(_FOLDS)
     features = workers.map_rows(kernel.features, train.X, 256)
     by_fold = huber_ridge(features, train.y, train.weight, penalty, is_held[index])
-    opinions = workers.map_rows(lambda X: kernel.features(X) @ by_fold, rows.X, 256)
+    opinions = np.empty(is_held.shape)
+    opinions[index] = features @ by_fold
+    if len(others := np.setdiff1d(np.arange(len(rows)), index)):
+        opinions[others] = workers.map_rows(
+            lambda chunk: kernel.features(rows.X[chunk]) @ by_fold, others, 256
+        )
     X = np.column_stack([rows.X[:, SUMMARIES], opinions[is_held]])
     return replace(kernel, coefficients=by_fold.mean(axis=1)), replace(
         rows, X=X, categorical=np.zeros(X.shape[1], bool)

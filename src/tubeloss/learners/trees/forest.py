@@ -27,14 +27,21 @@ class Forest:
     def predict(self, X: Floats) -> Floats:
         if not (self.texts and len(X)):
             return np.zeros((len(X), self.outputs))
-        if self._scorer:
-            return self._scorer.predict(X)
+        if self._scorers:
+            return np.mean([scorer.predict(X) for scorer in self._scorers], axis=0)
         inputs = [X[:, columns] for columns in self.columns or []] or [X] * len(self.texts)
         return np.mean(list(map(raw_output, self._boosters, inputs)), axis=0)
 
     @cached_property
-    def _scorer(self) -> Scorer | None:
-        return Scorer.build(self.texts, self.columns or [], self.outputs)
+    def _scorers(self) -> list[Scorer]:
+        """Boosters that read different columns get a table each, as a shared one is mostly idle."""
+        if self.columns is None:
+            built = [Scorer.build(self.texts, None, self.outputs)]
+        else:
+            pairs = zip(self.texts, self.columns, strict=True)
+            built = [Scorer.build([text], columns, self.outputs) for text, columns in pairs]
+        scorers = [scorer for scorer in built if scorer]
+        return scorers if len(scorers) == len(built) else []
 
     @cached_property
     def _boosters(self) -> list[Booster]:

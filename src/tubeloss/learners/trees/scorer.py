@@ -65,17 +65,15 @@ class Scorer:
     outputs: int
 
     @classmethod
-    def build(cls, texts: list[str], columns: list[Ints], outputs: int) -> "Scorer | None":
-        """Return the mean of the boosters. ``columns``, if any, are those that each was given."""
+    def build(cls, texts: list[str], columns: Ints | None, outputs: int) -> "Scorer | None":
+        """Return the mean of the boosters. ``columns``, if any, are those that they were given."""
         text = "".join(texts)
         leaves = _numbers(text, "num_leaves", int)
         if leaves.max() > 64 or leaves.max() == 1:
             return None
         splits, words, leaf_values = _parse(text, leaves)
-        if columns:
-            booster = np.repeat(range(len(texts)), [part.count("\nTree=") for part in texts])
-            starts = np.cumsum([0, *map(len, columns)])[booster[splits.tree]]
-            splits = splits._replace(feature=np.concatenate(columns)[starts + splits.feature])
+        if columns is not None:
+            splits = splits._replace(feature=columns[splits.feature])
         features = np.unique(splits.feature)
         if len(features) > _MOST_FEATURES:
             return None
