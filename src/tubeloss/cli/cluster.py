@@ -9,10 +9,11 @@ from typing import Any
 import pandas as pd
 
 from tubeloss import distributed
-from tubeloss.cli.fit import feature_frame, resolved, save_and_describe
+from tubeloss.cli.fit import save_and_describe
 from tubeloss.cli.inputs import opened
 from tubeloss.cli.options import Cluster, Request, Roles, Source, check_model_output
 from tubeloss.cli.predict import Predictions, Tally, predict_batch
+from tubeloss.cli.roles import feature_frame, resolved
 from tubeloss.cli.terminal import note, progress
 from tubeloss.distributed.cluster import connected, live_workers, results
 from tubeloss.files.cells import Cells

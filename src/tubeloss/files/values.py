@@ -1,18 +1,16 @@
 """Turn a file's cells into numbers, dates and categories."""
 
-import re
 import shlex
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pandas.api.types import infer_dtype
 
-from tubeloss.files.cells import Cells, find_name, fold
+from tubeloss.files.cells import Cells, find_name
 from tubeloss.files.conventions import Conventions
 from tubeloss.files.dates import LIKE_A_DATE, Cost, order_of, parse_dates, unless_regular
+from tubeloss.files.labels import tidy_labels
 from tubeloss.files.numbers import (
     NO_NUMBER,
     bare,
@@ -22,7 +20,7 @@ from tubeloss.files.numbers import (
     typed_floats,
 )
 from tubeloss.maths.checks import first_few
-from tubeloss.parts.columns import Column, has_offset, labels_of
+from tubeloss.parts.columns import Column, has_offset
 
 _TRUTH = {"true": 1.0, "false": 0.0}
 _NINES = [99, 999, 9999, 99999, 999999]
@@ -119,29 +117,7 @@ class Reader:
         return text.mask(text.isin([""])).astype(object)
 
     def labels(self, name: str, known: list[str]) -> pd.Series:
-        """Spell each label as the model knows it, or else as the file most often does."""
-        codes, typed = labels_of(self.cells.series(name))
-        missing, exact = set(self.conventions.missing(name)), set(known)
-        meant: Sequence[str | None] = typed
-        if not exact.issuperset(typed):
-            rarest_first = np.argsort(-np.bincount(codes[codes >= 0]), kind="stable")[::-1]
-            folded = list(map(fold, typed))
-            spelling = {folded[i]: typed[i].strip() for i in rarest_first}
-            by_value = {_as_number(label): label for label in reversed(known)}
-            if by_value.keys() - {None}:  # Another format may write 1 as 1.0 or 01.
-                numbers = {key: _as_number(key) for key in spelling}
-                spelling |= {
-                    k: by_value[n] for k, n in numbers.items() if n is not None and n in by_value
-                }
-            spelling |= {fold(label): label for label in reversed(known)}
-            meant = [
-                label if label in exact else None if label.strip() in missing else spelling[key]
-                for label, key in zip(typed, folded, strict=True)
-            ]
-        merged, levels = pd.factorize(np.array([*meant, None], object))
-        return pd.Series(
-            pd.Categorical.from_codes(merged[codes], levels), self.cells.rows, name=name
-        )
+        return tidy_labels(self.cells.series(name), known, self.conventions.missing(name))
 
     def _sample(self, name: str) -> pd.Series:
         text = self.cells.series(name)
@@ -182,10 +158,6 @@ class Reader:
 
     def _text(self, name: str) -> pd.Series:
         return self.conventions.text(self.cells, name)
-
-
-def _as_number(label: str) -> float | None:
-    return float(label) if re.fullmatch(r"-?\d{1,15}(\.\d+)?", label) else None
 
 
 def check_no_missing_code(target: pd.Series, conventions: Conventions) -> None:
