@@ -50,6 +50,7 @@ def test_verdicts(run, new_houses):
     ("command", "message"),
     [
         ("fit train.csv --target prise -o own.tube", "Did you mean 'price'?"),
+        ("fit train.csv --target PRI -o own.tube", "Did you mean 'price'?"),
         ("fit absent.csv --target price -o own.tube", "absent.csv: No such file"),
         ("fit train.csv --target price -o train.csv", "also an input"),
         ("fit train.csv --target price -o absent/own.tube", "folder does not exist"),

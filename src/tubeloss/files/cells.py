@@ -99,8 +99,10 @@ def find_name(name: str, names: Sequence[str], what: str = "column") -> str:
     alike = [other for other in names if _words(other) == _words(name)]
     if len(alike) == 1:
         return alike[0]
-    close = alike or get_close_matches(name, names, n=1)
-    hint = f"Did you mean {close[0]!r}?" if close else f"It has {first_few(names, 10)}."
+    longer = [other for other in names if _words(name) in _words(other)]
+    close = alike or get_close_matches(name, names, n=1) or (longer if len(longer) == 1 else [])
+    listed = first_few(map(repr, names), 10)
+    hint = f"Did you mean {close[0]!r}?" if close else f"It has {listed}."
     raise ValueError(f"The table has no {what} {name!r}. {hint}")
 
 
