@@ -1,12 +1,13 @@
 """tubeloss's presets, and the ablations that show what the Tube loss itself adds."""
 
 from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 
 from benchmarks.protocol import LEVEL, THREADS
 from tubeloss import TubeRegressor
-from tubeloss.learners.bounds import BoundsLearner
+from tubeloss.learners.bounds import tube
 from tubeloss.learners.objectives import TubeHalves
 from tubeloss.maths.shift import ConstantTube
 
@@ -22,30 +23,20 @@ class PinballHalves(TubeHalves):
         return np.full((len(y), 2), 0.5)
 
 
-class PinballBounds(BoundsLearner):
-    def constant_tube(self, standard, weight):
-        tail = (1 - self.aim.level) / 2
-        return ConstantTube(*np.quantile(standard, [tail, 0.5, 1 - tail]), r=0.5)
-
-    def objective(self, y, halves, scale, weight):
-        return PinballHalves(y, halves, scale, weight, self.aim.level, 0.0)
+def equal_tails(sample, level, *_):
+    tail = (1 - level) / 2
+    return ConstantTube(*np.quantile(sample, [tail, 0.5, 1 - tail]), r=0.5)
 
 
-class PinballRegressor(TubeRegressor):
-    def _bounds_learner(self, aim, plan):
-        return PinballBounds(aim, plan)
-
-
-def fit_and_predict(cls, X, y, X_test, seed, **params):
-    model = cls(LEVEL, n_jobs=THREADS, random_state=seed, **params)
+def fit_and_predict(X, y, X_test, seed, **params):
+    model = TubeRegressor(LEVEL, n_jobs=THREADS, random_state=seed, **params)
     return model.fit(X, y).predict_interval(X_test)
 
 
-OURS = {
-    "tubeloss": partial(fit_and_predict, TubeRegressor),
-    "tubeloss fast": partial(fit_and_predict, TubeRegressor, preset="fast"),
-}
-ABLATIONS = {
-    "pinball bounds": partial(fit_and_predict, PinballRegressor),
-    "r=0.5": partial(fit_and_predict, TubeRegressor, r=0.5),
-}
+def with_pinball_bounds(*arguments):
+    with patch.multiple(tube, constant_tube=equal_tails, TubeHalves=PinballHalves):
+        return fit_and_predict(*arguments)
+
+
+OURS = {"tubeloss": fit_and_predict, "tubeloss fast": partial(fit_and_predict, preset="fast")}
+ABLATIONS = {"pinball bounds": with_pinball_bounds, "r=0.5": partial(fit_and_predict, r=0.5)}

@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass
 from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -32,12 +33,15 @@ class HeadForecaster(TubeForecaster):
 
     heads = ()
 
-    def _refine(self, lesson, aim, rng, workers):
+    def _refine(self, training, settings, rng, workers):
         import benchmarks.claims.networks  # noqa: F401  It defines the quantile heads.
         from tubeloss.series.network_refiner import fit_network_refiner
 
         start = time.perf_counter()
-        fits = [fit_network_refiner("lstm", head, lesson, aim, rng, workers) for head in self.heads]
+        fits = []
+        for head in self.heads:
+            with patch("tubeloss.series.network_refiner._HEAD", head):
+                fits.append(fit_network_refiner("lstm", training, settings, rng, workers))
         TRAINING_SECONDS.append(time.perf_counter() - start)
         return fits[0] if len(fits) == 1 else QuantilePair(*fits)
 

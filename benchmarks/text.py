@@ -3,6 +3,8 @@
 import argparse
 import time
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -25,10 +27,13 @@ class OnSameFeatures(TextPairTubeRegressor):
 
     method = None
 
-    def _networks(self, n_rows):
-        ours = super()._networks(n_rows).get_params()
-        sizes = {key: ours[key] for key in ("n_members", "hidden_layer_sizes", "max_steps")}
-        return make(self.method, self.random_state, **({} if self.method == "QRGB" else sizes))
+    def _learn(self, *arguments):
+        def networks(device, **sizes):
+            other = make(self.method, self.random_state, **({} if self.method == "QRGB" else sizes))
+            return SimpleNamespace(_train=lambda _, *rest: other._learn(*rest))
+
+        with patch("tubeloss.text.regressor.NeuralTubeRegressor", networks):
+            return super()._learn(*arguments)
 
 
 def remembering(encoder, texts):
@@ -115,7 +120,7 @@ def main():
         "Interval score after `conformalize`.",
         *(f"{m}: {spread(v)}" for m, v in scores.items()),
     ]
-    beats = (scores["Tube (paper, delta)"].mean() < scores[rival].mean() for rival in BASELINES)
+    beats = (scores["Tube (paper, delta)"].mean() < scores[naive].mean() for naive in BASELINES)
     claim = "On sentence similarity, a Tube ensemble beats QRGB, QRNN, HTS and MDN"
     fill("claims.md", "text", claims_table([(claim, "It beats all four", lines, verdict(*beats))]))
 

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from tubeloss import calibrate, metrics
+from tubeloss.calibration.calibrator import Calibrator
+from tubeloss.calibration.grid import Grid
 from tubeloss.maths.conformal import conformal_rank, rows_needed
-from tubeloss.parts.calibration import Calibrator
-from tubeloss.parts.grid import Grid
 
 
 @pytest.mark.parametrize(("n", "level"), [(9, 0.9), (14, 0.9), (30, 0.8), (50, 0.95)])

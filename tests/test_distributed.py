@@ -106,7 +106,7 @@ def test_workers_train_on_all_rows_but_the_held_out_ones_and_their_kin(monkeypat
     seen = {}
 
     def spy(self, encoding, own, loss):
-        pieces = encoding.deal(table, 0, 2)[:2]
+        pieces = encoding.split_rows(table, 0, 2)[:2]
         weights = np.concatenate([piece.weight for piece in [own, *pieces]]) * encoding.mean_weight
         seen["trained"], seen["own"] = (
             (w - 1) * 1e5 for w in (weights, own.weight * encoding.mean_weight)
@@ -136,7 +136,7 @@ def test_the_smallest_sample_still_trains_on_the_cluster_and_finds_rare_groups(m
     table = orders(300_000, 0)
     table.loc[table.index % 3000 == 0, "town"] = None
     model = distributed.fit(fast(), dd.from_pandas(table, 3), "y", calibrate_by="town")
-    assert model.fitted_.segments.sizes["(missing)"] > 25
+    assert model.fitted_.calibration_groups.sizes["(missing)"] > 25
     assert model.fitted_.fingerprint.smallest[-1] / 2**64 == pytest.approx(
         16_384 / 300_000, rel=0.1
     )

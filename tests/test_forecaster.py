@@ -141,7 +141,22 @@ def test_tails():
 def test_r_and_delta():
     model = fit(seasonal_panel(20, 100), 3, r=0.3, delta=0.01)
     assert (model.r_, model.delta_) == (0.3, 0.01)
-    assert 0 <= fit(seasonal_panel(20, 100), 3, delta="auto").delta_ < 0.025
+
+
+def test_delta_auto_spends_coverage_that_the_latest_errors_do_not_need():
+    """The noise turns from heavy-tailed to uniform, so a tube learned earlier covers too much."""
+    rng = np.random.default_rng(0)
+    noise = np.where(
+        np.arange(200) < 120, rng.laplace(size=(40, 200)), rng.uniform(-1, 1, (40, 200))
+    )
+    plain, chosen = (
+        fit(50 + noise, 1, delta=delta, confidence_level=0.8) for delta in (0.0, "auto")
+    )
+    assert 0.005 < chosen.delta_ < 0.1
+    assert chosen.predict().equals(
+        fit(50 + noise, 1, delta=chosen.delta_, confidence_level=0.8).predict()
+    )
+    assert not chosen.predict().equals(plain.predict())
 
 
 @pytest.fixture(scope="module")

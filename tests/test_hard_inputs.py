@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_info
 import tubeloss
 from tests.helpers import NEW, draw, measure
 from tubeloss import metrics
-from tubeloss.parts.schema import UnseenCategoryWarning
+from tubeloss.data.schema import UnseenCategoryWarning
 
 
 def test_units_of_the_target_do_not_matter(make):
@@ -108,7 +108,7 @@ def test_far_rows_get_finite_nested_intervals(make):
 
 
 def test_every_kind_of_column(make):
-    rng, n = np.random.default_rng(0), 900
+    rng, n = np.random.default_rng(0), 6000
     hours = pd.to_timedelta(rng.integers(0, 9000, n), "h")
     start = pd.Timestamp("2021-03-01")
     X = pd.DataFrame(
@@ -132,8 +132,8 @@ def test_every_kind_of_column(make):
         }
     )
     y = 8 * (X["text"] == "a") + 8 * X["flag"] + hours.days / 40 + rng.normal(size=n)
-    covered, width = measure(make().fit(X[:600], y[:600]), X[600:], y[600:])
-    assert covered > 0.8  # Split calibration on 120 rows has a standard error of three points.
+    covered, width = measure(make().fit(X[:3000], y[:3000]), X[3000:], y[3000:])
+    assert covered == pytest.approx(0.9, abs=0.025)
     assert width < 5.5
 
 

@@ -1,17 +1,23 @@
 import json
 import os
+import pickle
+import re
 import subprocess
 import sys
 import zipfile
 
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.linear_model import Ridge
 
 import tubeloss
-from tests.helpers import check_released_file, check_released_forecaster
-from tubeloss.parts import archive
+from tests.altered_files import check_altered_files
+from tests.helpers import ROOT, check_released_file, check_released_forecaster
+from tubeloss.learners.trees import Forest, scorer
+from tubeloss.storage import archive, migrations
+from tubeloss.storage.migrations import ModelFileError
 
 
 @pytest.fixture
@@ -71,7 +77,7 @@ def test_truncated_or_flipped_bytes(saved, house_model, houses):
         try:  # Some bytes of a zip, such as dates, carry nothing of the model.
             same = tubeloss.load(saved).predict(houses[0][:2]) == house_model.predict(houses[0][:2])
             outcomes.add(bool(same.all()))
-        except archive.ModelFileError:
+        except ModelFileError:
             outcomes.add("refused")
     assert outcomes - {True} == {"refused"}
 
@@ -125,3 +131,85 @@ def test_own_estimator_points_to_joblib(houses, tmp_path):
     joblib.dump(model, tmp_path / "m.joblib")
     reloaded = joblib.load(tmp_path / "m.joblib")
     assert np.array_equal(reloaded.predict_interval(houses[0]), model.predict_interval(houses[0]))
+
+
+@pytest.mark.parametrize("name", ["table", "table-2", "dated-2", "kernel", "forecaster"])
+def test_altered_content_with_valid_checksums(name, tmp_path):
+    check_altered_files(name, tmp_path)
+
+
+def test_altered_trees_that_lightgbm_would_walk(tmp_path, monkeypatch):
+    monkeypatch.setattr(scorer, "_MOST_FEATURES", 0)
+    check_altered_files("dated-2", tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("line", "crafted"),
+    [
+        ("left_child=1 -1", "left_child=1 1"),
+        ("left_child=1 -1", "left_child=0 -1"),
+        ("left_child=1 -1", "left_child=1 -9"),
+        ("left_child=1 -1", "left_child=1 -2"),
+        ("num_leaves=3", "num_leaves=3000000000"),
+        ("split_feature=0 1", "split_feature=0 -1"),
+        ("cat_boundaries=0 1", "cat_boundaries=0 900"),
+    ],
+)
+def test_crafted_trees_are_refused(line, crafted):
+    text = (
+        "\nnum_leaves=3\nsplit_feature=0 1\nthreshold=0.5 0\ndecision_type=2 1\nleft_child=1 -1"
+        "\nright_child=-2 -3\nleaf_value=1 2 3\ncat_boundaries=0 1\ncat_threshold=4\n"
+    )
+    assert Forest([text], 1).predict(np.array([[0, 2], [1, 2], [0, 1.0]])).tolist() == [
+        [1],
+        [2],
+        [3],
+    ]
+    with pytest.raises(ValueError, match="not valid"):
+        Forest([text.replace(line, crafted)], 1).check()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_released_model_with_groups_and_a_forward_calibration(tmp_path):
+    stored = pd.read_csv(ROOT / "tests/released/dated-2.csv")
+    tubeloss.load(ROOT / "tests/released/dated-2.tube").save(tmp_path / "again.tube")
+    model = tubeloss.load(tmp_path / "again.tube")
+    result = model.predict_frame(stored, [0.8, 0.9, 0.995])
+    result["upper"] = model.predict_frame(stored, side="upper")["upper"]
+    assert result.to_numpy() == pytest.approx(stored[list(result)].to_numpy(), rel=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_format_1_knows_its_labels_and_no_ranges():
+    rows = pd.read_csv(ROOT / "tests/released/table.csv")[:2].assign(
+        area=1e9, town=["Oslo", "Bern"]
+    )
+    flags = tubeloss.load(ROOT / "tests/released/table.tube").predict_frame(rows, flag_far=True)
+    assert list(flags["far_outside"]) == ["town", ""]
+
+
+# The files hold a Ridge, and scikit-learn warns when its own version differs.
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("version", [1, 2])
+def test_pickles_of_earlier_releases_are_upgraded(version, tmp_path):
+    stored = pd.read_csv(ROOT / f"tests/released/pickled-{version}.csv")
+    old = tubeloss.load_old_pickle(ROOT / f"tests/released/pickled-{version}.joblib")
+    joblib.dump(old, tmp_path / "new.joblib")
+    saved = joblib.load(tmp_path / "new.joblib")
+    result = saved["pipeline"][-1].predict_frame(stored)
+    assert result.to_numpy() == pytest.approx(stored[list(result)].to_numpy(), rel=1e-6)
+    assert saved["unfitted"].get_params() == tubeloss.KernelTubeRegressor(0.8).get_params()
+    assert saved["calibration"].apply(99, 101)[0] == pytest.approx([91, 109])
+
+
+def test_a_pickle_names_no_class_and_goes_through_the_migrations(house_model, monkeypatch):
+    pickled, seen = pickle.dumps(house_model), set()
+    assert set(re.findall(rb"tubeloss[\w.]*[a-z]", pickled)) == {b"tubeloss.storage.models"}
+    monkeypatch.setattr(
+        migrations, "_STEPS", [*migrations._STEPS, lambda record: seen.add(record.tag)]
+    )
+    pickle.loads(pickled)
+    assert {"fitted", "forest"} <= seen
+    monkeypatch.setattr(migrations, "FORMAT_VERSION", 2)
+    with pytest.raises(ValueError, match="Upgrade tubeloss"):
+        pickle.loads(pickled)

@@ -14,12 +14,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 import tubeloss
-from tests.helpers import NEW, ROOT, draw
+from tests.helpers import NEW, draw
 from tubeloss import TubeRegressor
+from tubeloss.calibration.calibrator import Calibrator
+from tubeloss.calibration.grid import Grid
+from tubeloss.calibration.groups import SmallGroupWarning
 from tubeloss.evaluation import coverage_range, parts_of
-from tubeloss.parts.calibration import Calibrator
-from tubeloss.parts.grid import Grid
-from tubeloss.parts.segments import SmallGroupWarning
 
 
 def fast(**params):
@@ -63,7 +63,7 @@ def test_a_small_group_gets_its_level(calibration):
 
 def test_a_rare_group_in_a_large_table_is_not_lost_to_sampling():
     model = fast().fit(*regions({"large": 400_000, "small": 200}, seed=0), calibrate_by="region")
-    assert model.fitted_.segments.sizes["small"] > 50
+    assert model.fitted_.calibration_groups.sizes["small"] > 50
     assert coverage_by_region(model).to_numpy() == pytest.approx(0.9, abs=0.07)
 
 
@@ -76,7 +76,7 @@ def test_groups_survive_saving_and_recalibration_and_stay_nested(tmp_path):
     order = ["lower_99", "lower_90", "lower_50", "upper_50", "upper_90", "upper_99"]
     assert (np.diff(frame[order]) >= 0).all()
     model.conformalize(*regions({"large": 700, "small": 500}, seed=2))
-    assert model.fitted_.segments.sizes == {"large": 700, "small": 500}
+    assert model.fitted_.calibration_groups.sizes == {"large": 700, "small": 500}
 
 
 def test_true_and_one_are_the_same_group():
@@ -150,10 +150,6 @@ def test_far_rows(house_model, new_houses):
     X["listed"] = pd.to_datetime(["2023-01-01", "2020-01-01", "2020-01-01", "2031-01-01"])
     flags = house_model.predict_frame(X, flag_far=True)["far_outside"]
     assert list(flags) == ["", "area", "area, rooms", "listed"]
-    with pytest.raises(ValueError, match="Fit it again"):
-        tubeloss.load(ROOT / "tests/released/table.tube").predict_frame(
-            pd.read_csv(ROOT / "tests/released/table.csv"), flag_far=True
-        )
 
 
 @given(st.integers(1, 500), st.floats(0, 1))

@@ -14,10 +14,10 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from tests.helpers import NEW, draw, measure, weights_are_not_copies
 from tubeloss import TubeRegressor, metrics
-from tubeloss.estimators import regressor
-from tubeloss.estimators.holdout import recalibrate_delta
 from tubeloss.learners.base import Learned
+from tubeloss.learners.width_penalty import recalibrate_delta
 from tubeloss.maths.loss import Tube
+from tubeloss.tables import regressor
 
 
 def fast(**params):
@@ -78,10 +78,10 @@ def test_cross_calibration_holds_on_small_tables():
 
 def test_split_calibration_rows_steer_nothing_else(monkeypatch):
     (X, y), learned_from = draw(500), []
-    fit = regressor.fit_centred_tube
+    fit = regressor.fit_default_model
     monkeypatch.setattr(
         regressor,
-        "fit_centred_tube",
+        "fit_default_model",
         lambda rows, *rest: learned_from.append(rows) or fit(rows, *rest),
     )
     model = fast(calibration="split", delta="auto").fit(X, y)

@@ -47,6 +47,7 @@ def test_lookup_tables_give_lightgbm_s_predictions(seed, leaves, outputs):
         walked = Forest(forest.texts, outputs, columns)
         assert walked.predict(new) == pytest.approx(expected, abs=1e-12)
         assert not walked._scorers
+        assert walked._boosters
 
 
 @pytest.mark.parametrize("signal", [0, 1])

@@ -33,5 +33,9 @@ def draw_figures():
     draw_tubes("shift", shifts, "chi-square", (-1, 15))
     penalties = {f"delta = {d}": ("kernel Tube", {"r": 0.5, "delta": d}) for d in (0, 0.05, 0.15)}
     draw_tubes("delta", penalties, "normal", (-3, 4))
-    rivals = {"Tube": (PAPER, {"r": 0.5}), "RQR": ("RQR", {}), "HTS (mean-variance)": ("HTS", {})}
-    draw_tubes("outliers", rivals, "normal", (-31, 31), outliers=0.05)
+    naive_forecasts = {
+        "Tube": (PAPER, {"r": 0.5}),
+        "RQR": ("RQR", {}),
+        "HTS (mean-variance)": ("HTS", {}),
+    }
+    draw_tubes("outliers", naive_forecasts, "normal", (-31, 31), outliers=0.05)

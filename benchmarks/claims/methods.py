@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass
 from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 
 from benchmarks.claims.networks import BaselineRegressor, paired
 from tubeloss import KernelTubeRegressor, NeuralTubeRegressor
+from tubeloss.data.folds import Folds
 from tubeloss.learners.base import Learned
-from tubeloss.learners.kernel_machine import KernelMachine
+from tubeloss.learners.kernel.machine import KernelMachine
 from tubeloss.maths.loss import Tube
-from tubeloss.parts.folds import Folds
 
 
 @dataclass(frozen=True)
@@ -29,13 +30,16 @@ class KernelQuantile(KernelMachine):
 class KernelQuantileRegressor(KernelTubeRegressor):
     """Two separate kernel quantile fits."""
 
-    def _learn(self, sample, aim, rng, workers):
-        tail = (1 - aim.level) / 2
-        fits = [self.fit_one(sample, aim, level, rng, workers) for level in (tail, 1 - tail)]
+    def _learn(self, sample, settings, rng, workers):
+        tail = (1 - settings.level) / 2
+        fits = [self.fit_one(sample, settings, level, rng, workers) for level in (tail, 1 - tail)]
         return paired(*fits, sample.rows.X, workers)
 
-    def fit_one(self, sample, aim, quantile, rng, workers):
-        return self._run(KernelQuantile(aim, quantile=quantile), sample, rng, workers)
+    def fit_one(self, sample, settings, quantile, rng, workers):
+        with patch(
+            "tubeloss.tables.kernel.KernelMachine", partial(KernelQuantile, quantile=quantile)
+        ):
+            return KernelTubeRegressor._learn(self, sample, settings, rng, workers)
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,7 @@ class LinearProgramRegressor(KernelQuantileRegressor):
     The Tube machine fits three penalties on five folds. This does so too, with an L1 penalty.
     """
 
-    def fit_one(self, sample, aim, quantile, rng, workers):
+    def fit_one(self, sample, settings, quantile, rng, workers):
         from sklearn.linear_model import QuantileRegressor
         from sklearn.metrics import make_scorer, mean_pinball_loss
         from sklearn.model_selection import GridSearchCV
@@ -71,11 +75,11 @@ class LinearProgramRegressor(KernelQuantileRegressor):
 class BoostedQuantileRegressor(KernelQuantileRegressor):
     """QRGB: two LightGBM quantile models, stopped early on a seventh of the rows."""
 
-    def fit_one(self, sample, aim, quantile, rng, workers):
+    def fit_one(self, sample, settings, quantile, rng, workers):
         import lightgbm
 
         rows = sample.rows
-        train, held = Folds.at_random(sample.groups, rng).splits(7)[0]
+        train, held = Folds.at_random(sample.fold_groups, rng).splits(7)[0]
         booster = lightgbm.train(
             {"objective": "quantile", "alpha": quantile, "num_threads": 1, "verbose": -1},
             lightgbm.Dataset(rows.X[train], rows.y[train]),

@@ -20,9 +20,9 @@ def pinball(error, quantile):
 class Baseline(BoundsNetwork, kind="baseline"):
     """Trained and stopped on its own loss. It starts at the constant, equal-tailed bounds."""
 
-    def __init__(self, body, members, aim):
-        super().__init__(body, members, aim)
-        self.miss = 1 - aim.level
+    def __init__(self, body, members, settings):
+        super().__init__(body, members, settings)
+        self.miss = 1 - settings.level
         self.register_buffer(
             "tails", torch.tensor([self.miss / 2, 1 - self.miss / 2]).repeat(members, 1, 1)
         )
@@ -96,7 +96,9 @@ class RQR(Baseline, kind="RQR"):
     outputs = 2
 
     def losses(self, x, y):
-        return pinball((y[..., None] - self.bounds(x)).prod(dim=-1), self.aim.level).mean(dim=1)
+        return pinball((y[..., None] - self.bounds(x)).prod(dim=-1), self.settings.level).mean(
+            dim=1
+        )
 
 
 class QD(Baseline, kind="QD"):
@@ -109,9 +111,9 @@ class QD(Baseline, kind="QD"):
         soft = torch.sigmoid(self.softness * (upper - y)) * torch.sigmoid(
             self.softness * (y - lower)
         )
-        shortfall = (self.aim.level - soft.mean(dim=1)).clamp_min(0)
+        shortfall = (self.settings.level - soft.mean(dim=1)).clamp_min(0)
         rows = min(y.shape[1], 128)  # The training batch, so that held-out scores weigh alike.
-        return width + self.penalty * rows / (self.miss * self.aim.level) * shortfall**2
+        return width + self.penalty * rows / (self.miss * self.settings.level) * shortfall**2
 
 
 class HTS(Baseline, kind="HTS"):
@@ -173,7 +175,7 @@ class QuadraticPenalty(LinearPenalty, kind="quadratic penalty"):
         bounds = self.bounds(batch.x)
         width = bounds.diff(dim=-1)[..., 0]
         # `loss` holds the linear penalty already.
-        penalty = self.aim.delta * (width**2 / (2 * self.clean_width) - width)
+        penalty = self.settings.delta * (width**2 / (2 * self.clean_width) - width)
         ((self.loss(bounds, batch.y) + penalty.sum()) / batch.y.shape[1]).backward()
 
 
@@ -203,10 +205,10 @@ def paired(first, second, X, workers):
 class BaselineRegressor(NeuralTubeRegressor):
     """`preset` names the baseline."""
 
-    def _learn(self, sample, aim, rng, workers):
+    def _learn(self, sample, settings, rng, workers):
         torch.manual_seed(self.random_state)
         if self.preset != "QRNN":
-            return self._train(self.preset, sample, aim, rng, workers)
+            return self._train(self.preset, sample, settings, rng, workers)
         sides = ("lower quantile", "upper quantile")
-        fits = [self._train(side, sample, aim, rng, workers) for side in sides]
+        fits = [self._train(side, sample, settings, rng, workers) for side in sides]
         return paired(*fits, sample.rows.X, workers)

@@ -40,7 +40,7 @@ def table_trials(lab, methods=METHODS, tables=TWELVE, seeds=3):
 
 
 def wins(widths, method):
-    """Count, for each rival, the tables where `method` is narrower or within 2%."""
+    """Count, for each naive, the tables where `method` is narrower or within 2%."""
     return widths[RIVALS].mul(AS_NARROW).ge(widths[method], axis=0)
 
 
@@ -51,7 +51,7 @@ def twelve_tables(lab):
     lines = ["Tables where it is narrower or within 2%."]
     for method in reversed(OURS):
         won, seeds = wins(widths, method), wins(by_seed, method).all(axis=1).groupby("seed").sum()
-        each = ", ".join(f"{rival} {count}" for rival, count in won.sum().items())
+        each = ", ".join(f"{naive} {count}" for naive, count in won.sum().items())
         lines.append(
             f"{method}: {each}; all four at once {won.all(axis=1).sum()} "
             f"(single seeds: {spread(seeds, 1)})"

@@ -5,18 +5,19 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tubeloss import metrics
-    from tubeloss.estimators.forecaster import TubeForecaster
-    from tubeloss.estimators.kernel import KernelTubeRegressor
-    from tubeloss.estimators.neural import NeuralTubeRegressor
-    from tubeloss.estimators.regressor import TubeRegressor
-    from tubeloss.estimators.text_pair import TextPairTubeRegressor
+    from tubeloss.calibration.calibrator import Calibration, calibrate
     from tubeloss.evaluation import Evaluation
-    from tubeloss.files.models import load
     from tubeloss.maths.loss import tube_gradient, tube_loss
     from tubeloss.maths.shift import choose_r
-    from tubeloss.parts.calibration import Calibration, calibrate
+    from tubeloss.series.forecaster import TubeForecaster
+    from tubeloss.storage.models import load
+    from tubeloss.storage.old_pickles import load_old_pickle
+    from tubeloss.tables.kernel import KernelTubeRegressor
+    from tubeloss.tables.neural import NeuralTubeRegressor
+    from tubeloss.tables.regressor import TubeRegressor
+    from tubeloss.text.regressor import TextPairTubeRegressor
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Calibration",
     "Evaluation",
@@ -28,6 +29,7 @@ __all__ = [
     "calibrate",
     "choose_r",
     "load",
+    "load_old_pickle",
     "metrics",
     "tube_gradient",
     "tube_loss",
@@ -35,16 +37,17 @@ __all__ = [
 
 # Imported on first use, so that `tubeloss --help` starts at once.
 _HOMES = {
-    "Calibration": "parts.calibration",
+    "Calibration": "calibration.calibrator",
     "Evaluation": "evaluation",
-    "KernelTubeRegressor": "estimators.kernel",
-    "NeuralTubeRegressor": "estimators.neural",
-    "TextPairTubeRegressor": "estimators.text_pair",
-    "TubeForecaster": "estimators.forecaster",
-    "TubeRegressor": "estimators.regressor",
-    "calibrate": "parts.calibration",
+    "KernelTubeRegressor": "tables.kernel",
+    "NeuralTubeRegressor": "tables.neural",
+    "TextPairTubeRegressor": "text.regressor",
+    "TubeForecaster": "series.forecaster",
+    "TubeRegressor": "tables.regressor",
+    "calibrate": "calibration.calibrator",
     "choose_r": "maths.shift",
-    "load": "files.models",
+    "load": "storage.models",
+    "load_old_pickle": "storage.old_pickles",
     "tube_gradient": "maths.loss",
     "tube_loss": "maths.loss",
 }

@@ -162,7 +162,7 @@ def _prepared(ax: Axes | None, size: tuple[float, float] = (6, 3.8)) -> Axes:
 
 
 def _label_rows(ax: Axes, names: pd.Index) -> None:
-    # Without parse_math=False, text between two dollar signs would be read as a formula.
+    # Without parse_math=False, text between two dollar uncertainty would be read as a formula.
     ax.set_yticks(range(len(names)), [_shortened(name) for name in names], parse_math=False)
     ax.set_ylim(max(len(names), 1) - 0.4, -0.6)
 

@@ -5,6 +5,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tubeloss.extras import needs_extra
 from tubeloss.maths.checks import (
     Floats,
     as_vectors,
@@ -14,7 +15,6 @@ from tubeloss.maths.checks import (
     check_r,
 )
 from tubeloss.maths.loss import loss_from_slopes, slopes, split_point
-from tubeloss.parts.extras import needs_extra
 
 with needs_extra("torch"):
     import torch

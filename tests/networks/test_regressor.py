@@ -8,6 +8,7 @@ import torch
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import tubeloss
+from tests.altered_files import check_altered_files
 from tests.helpers import (
     NEW,
     check_raw_bounds_on_sinc,
@@ -86,3 +87,8 @@ def test_commands_work_and_never_load_lightgbm(houses, tmp_path):
         result = subprocess.run(python, cwd=tmp_path, capture_output=True, text=True, check=True)
         assert "lightgbm" not in result.stderr
     assert len(result.stdout.splitlines()) == 401
+
+
+@pytest.mark.parametrize("name", ["neural", "lstm"])
+def test_altered_content_with_valid_checksums(name, tmp_path):
+    check_altered_files(name, tmp_path)

@@ -9,20 +9,20 @@ from typing import Any
 import pandas as pd
 
 from tubeloss import distributed
+from tubeloss.cli.batches import Predictions, Tally, predict_batch
 from tubeloss.cli.fit import save_and_describe
+from tubeloss.cli.giveaways import find_giveaways
 from tubeloss.cli.inputs import opened
 from tubeloss.cli.options import Cluster, Request, Roles, Source, check_model_output
-from tubeloss.cli.predict import Predictions, Tally, predict_batch
 from tubeloss.cli.roles import feature_frame, resolved
 from tubeloss.cli.terminal import note, progress
+from tubeloss.data.columns import Column
 from tubeloss.distributed.cluster import connected, live_workers, results
 from tubeloss.files.cells import Cells
 from tubeloss.files.conventions import Conventions
 from tubeloss.files.parquet import Parquet, Span
 from tubeloss.files.tables import STANDARD_STREAM
 from tubeloss.files.values import Reader, check_no_missing_code
-from tubeloss.parts.columns import Column
-from tubeloss.parts.giveaways import find_giveaways
 
 _PEEKED_ROWS = 20_000
 

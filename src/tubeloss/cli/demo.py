@@ -8,7 +8,7 @@ from sklearn.model_selection import train_test_split
 from tubeloss.cli.evaluate import describe, save_report
 from tubeloss.cli.options import check_report
 from tubeloss.cli.terminal import progress
-from tubeloss.estimators.regressor import TubeRegressor
+from tubeloss.tables.regressor import TubeRegressor
 
 
 def run_demo(report: Path | None) -> None:

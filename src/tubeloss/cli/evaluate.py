@@ -55,7 +55,7 @@ def run_calibrate(
             by = reader.find(by)
             if by == y.name:
                 raise ValueError(f"{by!r} is the target, which rows to predict do not have.")
-            if model.fitted_.schema.is_named:
+            if hasattr(model, "feature_names_in_"):
                 by = {reader.find(name): name for name in X}.get(by, by)
             else:
                 by = str([name for name in reader.names if name != y.name].index(by))
@@ -77,7 +77,7 @@ def run_calibrate(
 
 
 def save_report(result: Evaluation, path: Path, source: str) -> None:
-    from tubeloss.report import write_evaluation  # Late, as matplotlib is slow to import.
+    from tubeloss.report.pages import write_evaluation
 
     write_evaluation(result, path, source)
     note(f"Wrote {path}.")

@@ -1,13 +1,13 @@
 """`tubeloss fit`."""
 
 import shlex
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 import tubeloss
+from tubeloss.cli.giveaways import find_giveaways
 from tubeloss.cli.inputs import known_targets, rows_of, whole_table, without_total
 from tubeloss.cli.options import Roles, Source, check_model_output
 from tubeloss.cli.roles import feature_frame, fit_arguments, resolved
@@ -15,7 +15,6 @@ from tubeloss.cli.summary import column_lines, forward_lines, group_lines, held_
 from tubeloss.cli.terminal import note, progress
 from tubeloss.maths.checks import check_choice, first_few
 from tubeloss.maths.conformal import check_enough_rows
-from tubeloss.parts.giveaways import find_giveaways
 
 _LEARNERS = {
     "default": ("TubeRegressor", ["default", "fast"]),
@@ -52,8 +51,8 @@ def run_fit(model: Any, source: Source, roles: Roles, output: Path) -> None:
 def save_and_describe(
     model: Any, roles: Roles, conventions: dict[str, Any], giveaways: list[str], output: Path
 ) -> None:
-    model.fitted_.check_level(model.confidence_level)  # A model short of rows must not be saved.
-    model.fitted_ = replace(model.fitted_, conventions=conventions)
+    model.check_level()  # A model short of rows must not be saved.
+    model.file_conventions_ = conventions
     model.save(output)
     for line in column_lines(model):
         note(line)
@@ -66,5 +65,5 @@ def save_and_describe(
             f"{roles.target} away almost exactly. Unless that is known when you predict, the "
             f"intervals are far too narrow: fit again with {drops}"
         )
-    note(f"Learned {roles.target} from {model.fitted_.n_rows:,} rows. Saved {output}.")
+    note(f"Learned {roles.target} from {model.summary_.rows:,} rows. Saved {output}.")
     print("\n".join([held_out_summary(model), *group_lines(model), *forward_lines(model)]))

@@ -10,14 +10,14 @@ import pandas as pd
 from tubeloss.cli.inputs import whole_table
 from tubeloss.cli.options import Source, check_output, check_report
 from tubeloss.cli.terminal import note, progress
+from tubeloss.data.schema import Schema
+from tubeloss.data.times import ISO_DATE
 from tubeloss.evaluation import Evaluation
 from tubeloss.files.dates import gappiness
 from tubeloss.files.numbers import matches
 from tubeloss.files.values import Reader
 from tubeloss.files.writing import check_format, write_frame
-from tubeloss.parts.atomic import replacing
-from tubeloss.parts.columns import ISO_DATE
-from tubeloss.parts.schema import Schema
+from tubeloss.storage.atomic import replacing
 from tubeloss.wording import amount, percent
 
 _PLOT_FORMATS = (".png", ".svg", ".pdf")
@@ -48,7 +48,7 @@ def run_forecast(
     if plot:
         _save_fans(forecaster, forecast, plot)
     if report and backtest:
-        from tubeloss.report import write_forecast
+        from tubeloss.report.pages import write_forecast
 
         write_forecast(forecaster, forecast, backtest, report, source.label)
         note(f"Wrote {report}.")

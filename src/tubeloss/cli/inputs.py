@@ -12,16 +12,16 @@ from tubeloss.cli.options import Source
 from tubeloss.cli.terminal import note
 from tubeloss.files.cells import find_name
 from tubeloss.files.conventions import EVERY_COLUMN, Conventions
-from tubeloss.files.models import load
 from tubeloss.files.tables import open_table, read_whole
 from tubeloss.files.values import Reader
 from tubeloss.maths.checks import first_few
+from tubeloss.storage.models import load
 
 
 @contextmanager
 def opened(source: Source, model: Any = None) -> Iterator[Conventions]:
     """Open a table. With a model, what held for its training file holds here too."""
-    in_training = (model and model.fitted_.conventions) or {}
+    in_training = model.file_conventions_ if model else {}
     with open_table(source.path, source.encoding, source.sheet) as table:
         na: dict[str, list[str]] = {}
         for name, values in in_training.get("na", {}).items():
@@ -48,23 +48,23 @@ def open_model(path: Path, jobs: int | None) -> Any:
 
 
 def features_for(model: Any, reader: Reader, target: str | None = None) -> pd.DataFrame:
-    fitted = model.fitted_
-    if fitted.schema.is_named:
-        columns = {column.name: reader.like(column) for column in fitted.needed_columns}
+    summary = model.summary_
+    if hasattr(model, "feature_names_in_"):
+        columns = {column.name: reader.like(column) for column in summary.needed_columns}
         return pd.DataFrame(columns, reader.cells.rows, copy=False)
     # Fitted on an array in Python: the columns count by position.
     names = [name for name in reader.names if name != target]
-    if len(names) != len(fitted.schema.columns):
+    if len(names) != len(summary.columns):
         raise ValueError(
-            f"The model has no column names and takes {len(fitted.schema.columns)} features by "
+            f"The model has no column names and takes {len(summary.columns)} features by "
             f"position, but the table has {len(names)}."
         )
-    pairs = zip(fitted.schema.columns, names, strict=True)
+    pairs = zip(summary.columns, names, strict=True)
     return pd.DataFrame({old.name: reader.like(replace(old, name=new)) for old, new in pairs})
 
 
 def labelled_rows(model: Any, reader: Reader, target: str | None) -> tuple[pd.DataFrame, pd.Series]:
-    target = target or model.fitted_.target.name
+    target = target or model.summary_.target
     if target is None:
         raise ValueError("The model does not know its target's name. Give it with --target.")
     target = reader.find(target)

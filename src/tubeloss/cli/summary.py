@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from tubeloss.files.models import load
+from tubeloss.calibration.groups import fewest_rows
 from tubeloss.maths.checks import first_few
-from tubeloss.parts.segments import fewest_rows
+from tubeloss.storage.models import load
 from tubeloss.wording import amount, percent
 
 _KIND_LABELS = {
@@ -33,7 +33,7 @@ def run_info(path: Path) -> None:
 
 
 def column_lines(model: Any, limit: int = 8) -> list[str]:
-    columns, lines = model.fitted_.schema.columns, []
+    columns, lines = model.summary_.columns, []
     for kind, label in _KIND_LABELS.items():
         if names := [column.name for column in columns if column.kind == kind]:
             lines.append(f"{label} ({len(names)}): {first_few(names, limit)}")
@@ -51,15 +51,14 @@ def held_out_summary(model: Any) -> str:
 
 
 def group_lines(model: Any, limit: int = 20) -> list[str]:
-    segments = model.fitted_.segments
-    if segments is None:
+    name, own, pooled = model.summary_.calibrate_by, model.summary_.groups, model.pooled_groups_
+    if name is None:
         return []
-    name, own, pooled = segments.column.name, segments.labels, segments.pooled
     lines = [f"Calibrated for each {name} ({len(own)}): {first_few(own, limit) or 'none'}"]
     if pooled:
         lines.append(
-            f"Pooled, having under {fewest_rows(model.fitted_.level)} calibration rows each, and "
-            f"so without a promise of their own ({len(pooled)}): {first_few(pooled, limit)}"
+            f"Pooled, having under {fewest_rows(model.confidence_level)} calibration rows each, "
+            f"and so without a promise of their own ({len(pooled)}): {first_few(pooled, limit)}"
         )
     return lines
 
@@ -80,26 +79,28 @@ def forward_lines(model: Any) -> list[str]:
     )
     caution = "The data drifts, and may drift further: run `tubeloss evaluate` as values come in."
     return (
-        [check, cure, caution] if forward.coverage < model.fitted_.level - _DRIFT else [check, cure]
+        [check, cure, caution]
+        if forward.coverage < model.confidence_level - _DRIFT
+        else [check, cure]
     )
 
 
 def _table(model: Any) -> list[str]:
-    fitted = model.fitted_
-    low, high = (amount(end) if np.isfinite(end) else "none" for end in fitted.limits)
-    scores = fitted.calibrator and len(fitted.calibrator.scores)
+    summary = model.summary_
+    low, high = (amount(end) if np.isfinite(end) else "none" for end in summary.limits)
     codes = [
         f"{name}={value}" if name else value
-        for name, values in (fitted.conventions or {}).get("na", {}).items()
+        for name, values in model.file_conventions_.get("na", {}).items()
         for value in values
         if value
     ]
     return [
-        f"Target: {fitted.target.name or 'unnamed'}, learned from {fitted.n_rows:,} rows",
+        f"Target: {summary.target or 'unnamed'}, learned from {summary.rows:,} rows",
         f"Level: {percent(model.confidence_level)}",
         f"Limits: lowest {low}, highest {high}",
         f"Tube: r = {model.r_:.2f}, delta = {model.delta_:.3g}",
-        f"Calibration: {_METHODS.get(fitted.method, 'none').format(scores)}",
+        "Calibration: "
+        + _METHODS.get(summary.calibration, "none").format(summary.calibration_rows),
         *column_lines(model, 200),
         *([f"Read as missing: {', '.join(codes)}"] if codes else []),
         *([held_out_summary(model)] if model.held_out_ else []),

@@ -1,6 +1,6 @@
 """Fit and predict on Dask data frames. It needs the dask extra."""
 
-from tubeloss.parts.extras import needs_extra
+from tubeloss.extras import needs_extra
 
 with needs_extra("dask"):
     from tubeloss.distributed.cluster import ClusterError

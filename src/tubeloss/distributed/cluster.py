@@ -9,7 +9,7 @@ from typing import Any
 
 from distributed import Client, Future, KilledWorker, LocalCluster, get_client, wait
 
-from tubeloss.parts.threads import thread_count
+from tubeloss.threads import thread_count
 
 _POLL_SECONDS = 0.5
 # How long a cluster may be without any worker, as while a nanny restarts one.

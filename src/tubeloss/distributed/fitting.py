@@ -9,17 +9,17 @@ import dask.dataframe as dd
 import pandas as pd
 from sklearn.base import clone
 
+from tubeloss.calibration.calibrator import resolve_limits
+from tubeloss.data.columns import Column
+from tubeloss.data.rows import new_seed
+from tubeloss.data.sample import Sample
+from tubeloss.data.schema import Schema, require_columns
 from tubeloss.distributed.cluster import connected
-from tubeloss.distributed.survey import Census, Layout, gather_sample, plan_draw, take_census
+from tubeloss.distributed.survey import Layout, TableCounts, count_table, gather_sample, plan_draw
 from tubeloss.distributed.trees import ClusterTrees
-from tubeloss.estimators.fitted import Fitted
-from tubeloss.estimators.regressor import TubeRegressor
-from tubeloss.estimators.sample import Sample
-from tubeloss.learners.base import new_seed
 from tubeloss.learners.plans import LARGE_TABLE
-from tubeloss.parts.calibration import resolve_limits
-from tubeloss.parts.columns import Column
-from tubeloss.parts.schema import Schema, require_columns
+from tubeloss.tables.fitted import Fitted
+from tubeloss.tables.regressor import TubeRegressor
 
 logger = logging.getLogger(__name__)
 
@@ -65,11 +65,11 @@ def fit(
     model, partitions = _OnCluster(**clone(estimator).get_params()), frame.to_delayed()
     with connected(None, None, estimator.n_jobs) as client:
         logger.info("Surveying the table")
-        census = take_census(client, partitions, layout)
-        draw = plan_draw(census, layout, new_seed(model._generator()))
+        totals = count_table(client, partitions, layout)
+        draw = plan_draw(totals, layout, new_seed(model._generator()))
         drawn = gather_sample(client, partitions, layout, draw, frame._meta)
         model.trees = ClusterTrees(client, partitions, layout, draw, drawn, estimator.n_jobs)
-        model.census, model.limits = census, resolve_limits(estimator.limits, census.lowest)
+        model.totals, model.limits = totals, resolve_limits(estimator.limits, totals.lowest)
         y, weight, group, by = (
             drawn.get(name) for name in (target, sample_weight, groups, calibrate_by)
         )
@@ -86,34 +86,34 @@ def _check(estimator: Any, frame: Any) -> None:
         raise ValueError(f"frame must be a Dask data frame; got {type(frame).__name__}.")
     if estimator.calibration == "cross":
         raise ValueError("calibration='cross' needs all rows in one process. Use 'auto'.")
-    estimator._aim()
+    estimator._loss_settings()
 
 
 class _OnCluster(TubeRegressor):
     """It is fitted on the sample. Tables small enough for folds are all in it, and stay local."""
 
     trees: ClusterTrees
-    census: Census
+    totals: TableCounts
     _schema: Schema
 
     def for_all_rows(self) -> Fitted:
-        fitted, census = self.fitted_, self.census
+        fitted, totals = self.fitted_, self.totals
         forward = fitted.forward
-        if forward and forward.column in census.latest:
+        if forward and forward.column in totals.latest:
             column = next(c for c in fitted.schema.used if c.name == forward.column)
-            forward = forward.ending_with(column, pd.Series(census.latest[column.name]))
+            forward = forward.ending_with(column, pd.Series(totals.latest[column.name]))
         return replace(
             fitted,
-            target=replace(fitted.target, lowest=census.lowest),
+            target=replace(fitted.target, lowest=totals.lowest),
             fingerprint=fitted.fingerprint.widened(self.trees.fingerprints),
-            n_rows=census.rows,
+            n_rows=totals.rows,
             forward=forward,
         )
 
     def _infer_schema(self, frame: pd.DataFrame, is_named: bool) -> Schema:
         def with_rare_levels(column: Column) -> Column:
             counted = (
-                list(self.census.labels.get(column.name, ())) if column.kind == "category" else []
+                list(self.totals.labels.get(column.name, ())) if column.kind == "category" else []
             )
             return replace(
                 column,
@@ -131,10 +131,10 @@ class _OnCluster(TubeRegressor):
     def _most_rows(self, n_rows: int, method: str) -> int:
         return n_rows
 
-    def _trees_elsewhere(self, sample: Sample) -> Any:
-        if len(self.trees.drawn) == self.census.rows and len(sample.rows) <= LARGE_TABLE:
+    def _remote_tree_trainer(self, sample: Sample) -> Any:
+        if len(self.trees.drawn) == self.totals.rows and len(sample.rows) <= LARGE_TABLE:
             return None
         return partial(self.trees.train, self._schema, sample)
 
-    def _rehearser(self) -> TubeRegressor:
+    def _local_estimator(self) -> TubeRegressor:
         return TubeRegressor(**self.get_params())

@@ -8,7 +8,7 @@ import dask
 import dask.dataframe as dd
 import pandas as pd
 
-from tubeloss.parts.calibration import Side
+from tubeloss.calibration.calibrator import Side
 
 
 def predict(

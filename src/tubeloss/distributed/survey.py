@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 from distributed import Client
 
+from tubeloss.data.columns import labels_of
+from tubeloss.data.inputs import as_fold_groups, as_frame, as_target, as_weights
+from tubeloss.data.sample import CALIBRATION_GROUP_ROWS
 from tubeloss.distributed.cluster import results
-from tubeloss.estimators.sample import SEGMENT_ROWS
 from tubeloss.learners.plans import LARGE_TABLE
 from tubeloss.maths.checks import Floats, Ints, Mask
-from tubeloss.parts.columns import labels_of
-from tubeloss.parts.inputs import as_frame, as_groups, as_target, as_weights
 
 _SAMPLE_ROWS = 400_000
 _SAMPLE_CELLS = 10_000_000
@@ -47,12 +47,12 @@ class Layout:
         if len(frame) == 0:
             return Part(frame, np.empty(0), np.empty(0))
         if self.groups:
-            as_groups(frame[self.groups], len(frame))
+            as_fold_groups(frame[self.groups], len(frame))
         y, _ = as_target(frame[self.target], len(frame))
         return Part(frame, y, as_weights(self.weight and frame[self.weight], len(frame)))
 
 
-class Census(NamedTuple):
+class TableCounts(NamedTuple):
     """Facts about all rows that a sample would miss."""
 
     rows: int
@@ -67,39 +67,39 @@ class Draw:
 
     seed: int
     share: float
-    segment_shares: dict[str | None, float]
+    group_shares: dict[str | None, float]
 
     def mask(self, frame: pd.DataFrame, number: int, by: str | None) -> Mask:
         share: Floats | float = self.share
-        if by and self.segment_shares:
+        if by and self.group_shares:
             codes, labels = labels_of(frame[by])
-            shares = np.array([self.segment_shares.get(label, 0.0) for label in [*labels, None]])
+            shares = np.array([self.group_shares.get(label, 0.0) for label in [*labels, None]])
             share = np.maximum(share, shares[codes])
         return np.random.default_rng([self.seed, number]).random(len(frame)) < share
 
 
-def take_census(client: Client, partitions: list[Any], layout: Layout) -> Census:
+def count_table(client: Client, partitions: list[Any], layout: Layout) -> TableCounts:
     tasks = [dask.delayed(_count)(partition, layout) for partition in partitions]
     labels: dict[str, Counter[str | None]] = {}
     latest: dict[str, list[Any]] = {}
-    counted: list[Census] = results(client, client.compute(tasks))
-    for census in counted:
-        for name, counts in census.labels.items():
+    counted: list[TableCounts] = results(client, client.compute(tasks))
+    for totals in counted:
+        for name, counts in totals.labels.items():
             labels.setdefault(name, Counter()).update(counts)
-        for name, times in census.latest.items():
+        for name, times in totals.latest.items():
             latest.setdefault(name, []).extend(times)
     rows, lowest = sum(c.rows for c in counted), min(c.lowest for c in counted)
     if rows == 0:
         raise ValueError(f"The target {layout.target!r} or its table has no rows.")
-    return Census(rows, lowest, labels, latest)
+    return TableCounts(rows, lowest, labels, latest)
 
 
-def plan_draw(census: Census, layout: Layout, seed: int) -> Draw:
+def plan_draw(totals: TableCounts, layout: Layout, seed: int) -> Draw:
     wanted = np.clip(_SAMPLE_CELLS / len(layout.features), 1.2 * LARGE_TABLE, _SAMPLE_ROWS)
-    sizes = census.labels.get(layout.by or "", Counter())
-    each = min(SEGMENT_ROWS, wanted / 2 / max(len(sizes), 1))
+    sizes = totals.labels.get(layout.by or "", Counter())
+    each = min(CALIBRATION_GROUP_ROWS, wanted / 2 / max(len(sizes), 1))
     return Draw(
-        seed, wanted / census.rows, {label: each / size for label, size in sizes.items() if size}
+        seed, wanted / totals.rows, {label: each / size for label, size in sizes.items() if size}
     )
 
 
@@ -120,7 +120,7 @@ def group_keys(cells: pd.Series) -> Ints:
     return pd.util.hash_array(np.array(labels, object))[codes]
 
 
-def _count(partition: pd.DataFrame, layout: Layout) -> Census:
+def _count(partition: pd.DataFrame, layout: Layout) -> TableCounts:
     frame, y, _ = layout.check(partition)
     labels, latest = {}, {}
     for name, cells in frame.items() if len(frame) else []:
@@ -129,7 +129,7 @@ def _count(partition: pd.DataFrame, layout: Layout) -> Census:
             labels[name] = Counter(dict(zip([None, *found], np.bincount(codes + 1), strict=True)))
         if cells.dtype.kind == "M" and cells.notna().any():
             latest[name] = [cells.max()]
-    return Census(len(y), y.min(initial=np.inf), labels, latest)
+    return TableCounts(len(y), y.min(initial=np.inf), labels, latest)
 
 
 def _drawn(partition: pd.DataFrame, number: int, layout: Layout, draw: Draw) -> pd.DataFrame:

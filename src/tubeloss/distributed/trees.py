@@ -13,18 +13,18 @@ import numpy as np
 import pandas as pd
 from distributed import Client, get_worker, secede
 
+from tubeloss.data.fingerprint import Fingerprint, hash_rows
+from tubeloss.data.rows import Rows
+from tubeloss.data.sample import Sample
+from tubeloss.data.schema import Schema
+from tubeloss.data.target import Target
 from tubeloss.distributed.cluster import ClusterError, WorkerLost, finish, live_workers, results
 from tubeloss.distributed.survey import Draw, Layout, group_keys
-from tubeloss.estimators.sample import Sample
-from tubeloss.learners.base import Rows
-from tubeloss.learners.levels import LevelMeans
-from tubeloss.learners.objectives import CentreLoss
+from tubeloss.learners.centre.log_transform import LogTransform
+from tubeloss.learners.centre.target_encoding import TargetEncoding
 from tubeloss.learners.trees import Job
 from tubeloss.learners.trees.shard import Piece, ShardError, train_shard
 from tubeloss.maths.checks import Ints
-from tubeloss.parts.fingerprint import Fingerprint, hash_rows
-from tubeloss.parts.schema import Schema
-from tubeloss.parts.target import Target
 
 logger = logging.getLogger(__name__)
 
@@ -40,13 +40,15 @@ class _Encoding:
     draw: Draw
     schema: Schema
     target: Target
-    levels: LevelMeans | None
+    target_encoding: TargetEncoding | None
+    transform: LogTransform
+    start: float
     job: Job
     mean_weight: float
-    # Hashes of the rows and groups that are held out, which copies or fellows would give away.
+    # Hashes of the rows and groups that are held out, which must not be trained on anywhere.
     held_keys: Ints
 
-    def deal(self, partition: pd.DataFrame, number: int, hands: int) -> list[Any]:
+    def split_rows(self, partition: pd.DataFrame, number: int, n_workers: int) -> list[Any]:
         """Return a piece for each worker, and last the partition's fingerprint.
 
         LightGBM takes each feature's bins from one worker's rows, so every worker must hold a
@@ -59,8 +61,12 @@ class _Encoding:
         if self.layout.groups:
             is_held |= pd.Index(group_keys(frame[self.layout.groups])).isin(self.held_keys)
         kept = ~(is_held | self.draw.mask(frame, number, self.layout.by))
-        X = self.job.select(self.levels.apply(X[kept]) if self.levels else X[kept])
-        pieces = Piece(X, y[kept], weight[kept] / self.mean_weight).dealt(hands)
+        X = self.job.select(
+            self.target_encoding.apply(X[kept]) if self.target_encoding else X[kept]
+        )
+        pieces = Piece(
+            X, self.transform.forward(y[kept]) - self.start, weight[kept] / self.mean_weight
+        ).split(n_workers)
         return [*pieces, Fingerprint.of(hashes) if len(hashes) else None]
 
 
@@ -80,9 +86,10 @@ class ClusterTrees:
         self,
         schema: Schema,
         sample: Sample,
-        levels: LevelMeans | None,
+        target_encoding: TargetEncoding | None,
         rows: Rows,
-        loss: CentreLoss,
+        transform: LogTransform,
+        start: float,
         job: Job,
         train: Ints,
     ) -> str:
@@ -90,11 +97,24 @@ class ClusterTrees:
         layout, target = self.layout, sample.target
         mean_weight = float(self.drawn[layout.weight].mean()) if layout.weight else 1.0
         held = self._held_keys(schema, target, sample.positions[train])
-        encoding = _Encoding(layout, self.draw, schema, target, levels, job, mean_weight, held)
-        own = Piece(job.select(rows.X[train]), rows.y[train], rows.weight[train])
+        encoding = _Encoding(
+            layout,
+            self.draw,
+            schema,
+            target,
+            target_encoding,
+            transform,
+            start,
+            job,
+            mean_weight,
+            held,
+        )
+        own = Piece(
+            job.select(rows.X[train]), transform.forward(rows.y[train]) - start, rows.weight[train]
+        )
         for attempt in range(1, _ATTEMPTS + 1):
             try:
-                return self._attempt(encoding, own, loss)
+                return self._attempt(encoding, own)
             except (WorkerLost, ShardError) as error:
                 failure = error
                 if attempt < _ATTEMPTS:
@@ -108,32 +128,34 @@ class ClusterTrees:
         # A key on both sides is no copy, but one of a few cases that come again and again.
         return np.concatenate([np.setdiff1d(kind, kind[training]) for kind in keys])
 
-    def _attempt(self, encoding: _Encoding, own: Piece, loss: CentreLoss) -> str:
+    def _attempt(self, encoding: _Encoding, own: Piece) -> str:
         client, workers = self.client, live_workers(self.client)
-        shared, hands = dask.delayed(encoding, traverse=False), len(workers)
-        deals = [
-            dask.delayed(_Encoding.deal)(shared, part, i, hands)
+        shared, n_workers = dask.delayed(encoding, traverse=False), len(workers)
+        splits = [
+            dask.delayed(_Encoding.split_rows)(shared, part, i, n_workers)
             for i, part in enumerate(self.partitions)
         ]
         futures = client.compute(
-            [dask.delayed(getitem)(deal, i) for deal in deals for i in range(hands + 1)]
+            [dask.delayed(getitem)(split, i) for split in splits for i in range(n_workers + 1)]
         )
         shards = []
         try:
             # All pieces first: a worker that waits for its peers must have nothing else to do.
             finish(client, futures, workers)
-            prints = results(client, futures[hands :: hands + 1], workers)
+            prints = results(client, futures[n_workers :: n_workers + 1], workers)
             self.fingerprints = list(filter(None, prints))
             jobs = _networked(client, encoding.job, list(workers))
-            for hand, (address, piece) in enumerate(zip(workers, own.dealt(hands), strict=True)):
+            for worker, (address, piece) in enumerate(
+                zip(workers, own.split(n_workers), strict=True)
+            ):
                 sent = client.scatter([piece], workers=[address], hash=False, timeout=30)
-                pieces = [*sent, *futures[hand :: hands + 1]]
+                pieces = [*sent, *futures[worker :: n_workers + 1]]
                 threads = (
                     workers[address]
                     if (self.n_jobs or -1) < 0
                     else min(workers[address], self.n_jobs or 1)
                 )
-                arguments = jobs[hand], loss, pieces, threads
+                arguments = jobs[worker], pieces, threads
                 shards.append(client.submit(_shard, *arguments, workers=[address], pure=False))
             return str(results(client, shards, workers)[0])
         except OSError as error:  # A lost worker can also show as a closed connection.
@@ -165,8 +187,8 @@ def _free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def _shard(job: Job, loss: CentreLoss, pieces: list[Piece], threads: int) -> str:
+def _shard(job: Job, pieces: list[Piece], threads: int) -> str:
     worker = get_worker()
     task = worker.state.tasks[worker.get_current_task()]
     secede()  # Waiting for peers must not hold a slot that another fit's shard needs.
-    return train_shard(job, loss, pieces, threads, lambda: task.state == "cancelled")
+    return train_shard(job, pieces, threads, lambda: task.state == "cancelled")

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from tubeloss.data.times import ISO, parse_times
 from tubeloss.files.cells import MISSING, Cells, is_text
-from tubeloss.files.dates import ISO, Cost, likely_formats, order_of, parse_dates
+from tubeloss.files.dates import Cost, likely_formats, order_of
 from tubeloss.files.numbers import decimal_evidence
 from tubeloss.files.tables import Table
 
@@ -98,9 +99,9 @@ class Conventions:
         forms = likely_formats(text.iloc[0])
         trained = self.in_training.get("date_formats", {}).get(name)
         if self.given_date_format:
-            fits = parse_dates(text.iloc[:1], self.given_date_format).count()
+            fits = parse_times(text.iloc[:1], self.given_date_format).count()
             return self.given_date_format if fits or forms != [ISO] else ISO
-        if trained and trained not in forms and parse_dates(text, trained).notna().all():
+        if trained and trained not in forms and parse_times(text, trained).notna().all():
             return str(trained)
         forms = self._fitting_best(name, forms)
         if len(forms) == 1:
@@ -110,7 +111,7 @@ class Conventions:
                 message = f"The dates in {name!r} are read as {form}, as in training."
                 warnings.warn(message, stacklevel=1)
                 return form
-        costs = [cost(parse_dates(text, form)) for form in forms]
+        costs = [cost(parse_times(text, form)) for form in forms]
         if not 2 * min(costs) < sorted(costs)[1]:
             raise ValueError(
                 f"The dates in column {name!r} can be read in more than one order. "
@@ -123,7 +124,7 @@ class Conventions:
         differ = unreadable = False
         for cells in self.table.batches() if forms[1:] else []:
             text = self.text(cells, name)
-            readings = {form: parse_dates(text, form) for form in forms}
+            readings = {form: parse_times(text, form) for form in forms}
             most = max(dates.count() for dates in readings.values())
             forms = [form for form in forms if readings[form].count() == most]
             if len(forms) == 1:

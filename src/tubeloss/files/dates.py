@@ -9,12 +9,11 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-from tubeloss.parts.columns import ISO_DATE
+from tubeloss.data.times import ISO, ISO_DATE
 from tubeloss.series.clock import Clock
 
 Cost = Callable[[pd.Series], float]
 
-ISO = "ISO8601"
 _FEWEST_IN_A_SERIES = 13
 _NEARLY_WHOLE = 1.2
 _MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[A-Za-z]*"
@@ -50,14 +49,6 @@ def _fits(example: str, form: str) -> bool:
 def order_of(form: str) -> str:
     """Return the order of day, month and year in a format, such as "dmy"."""
     return "".join(re.findall("%([dmbyY])", form)).lower().replace("b", "m")
-
-
-def parse_dates(text: pd.Series, form: str) -> pd.Series:
-    """Return times in UTC without a zone, and NaT where a cell does not fit the format."""
-    codes, distinct = pd.factorize(text)
-    times = pd.to_datetime(distinct.to_numpy(object), format=form, errors="coerce", utc=True)
-    values = np.append(times.tz_localize(None).to_numpy(), np.datetime64("NaT"))
-    return pd.Series(values[codes], text.index, name=text.name)
 
 
 def gappiness(dates: pd.Series) -> float:

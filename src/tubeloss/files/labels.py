@@ -6,9 +6,9 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import pandas as pd
 
+from tubeloss.data.columns import labels_of
 from tubeloss.files.cells import fold
 from tubeloss.maths.checks import Ints
-from tubeloss.parts.columns import labels_of
 
 
 def tidy_labels(cells: pd.Series, known: list[str], missing: Collection[str]) -> pd.Series:

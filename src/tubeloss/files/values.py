@@ -7,9 +7,11 @@ import pandas as pd
 import pyarrow as pa
 from pandas.api.types import infer_dtype
 
+from tubeloss.data.columns import Column
+from tubeloss.data.times import parse_times
 from tubeloss.files.cells import Cells, find_name
 from tubeloss.files.conventions import Conventions
-from tubeloss.files.dates import LIKE_A_DATE, Cost, order_of, parse_dates, unless_regular
+from tubeloss.files.dates import LIKE_A_DATE, Cost, order_of, unless_regular
 from tubeloss.files.labels import tidy_labels
 from tubeloss.files.numbers import (
     NO_NUMBER,
@@ -20,7 +22,6 @@ from tubeloss.files.numbers import (
     typed_floats,
 )
 from tubeloss.maths.checks import first_few
-from tubeloss.parts.columns import Column, has_offset
 
 _TRUTH = {"true": 1.0, "false": 0.0}
 _NINES = [99, 999, 9999, 99999, 999999]
@@ -59,7 +60,7 @@ class Reader:
         if (
             given
             and "m" in order_of(given)
-            and parse_dates(sample, given).notna().mean() >= _MOSTLY
+            and parse_times(sample, given).notna().mean() >= _MOSTLY
         ):
             return self.dates(name)
         if self._holds_codes(name, sample):
@@ -84,9 +85,7 @@ class Reader:
         if not self.cells.is_text(name):
             return self._stored(name)
         if column.kind == "date":
-            dates = self.dates(name)
-            is_zoned = column.zone != "UTC" and has_offset(self._text(name))
-            return dates.dt.tz_localize("UTC") if is_zoned else dates
+            return self.dates(name)
         if column.kind == "duration":  # A time of day often comes without its seconds.
             text = self._text(name)
             return text.mask(matches(text, r"\d\d?:\d\d"), text + ":00")
@@ -105,7 +104,7 @@ class Reader:
 
     def dates(self, name: str, cost: Cost = unless_regular) -> pd.Series:
         text = self._text(name)
-        dates = parse_dates(text, self.conventions.date_format(name, text, cost))
+        dates = parse_times(text, self.conventions.date_format(name, text, cost))
         _refuse(name, text, text.notna() & dates.isna(), "dates (see --date-format)")
         return dates
 

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from tubeloss.files.cells import Cells
 from tubeloss.files.tables import PARQUET_SUFFIXES, STANDARD_STREAM
-from tubeloss.parts.atomic import new_folder, replacing
+from tubeloss.storage.atomic import new_folder, replacing
 
 Write = Callable[[Cells], None]
 

@@ -6,9 +6,9 @@ from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
+from tubeloss.data.folds import Folds
 from tubeloss.maths.checks import Floats, Ints
-from tubeloss.parts.folds import Folds
-from tubeloss.parts.threads import Workers
+from tubeloss.threads import Workers
 
 _CHUNK = 1024
 

@@ -5,14 +5,17 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 
 from tubeloss.maths.checks import Floats, Ints, Mask
-from tubeloss.parts.archive import stored
+from tubeloss.storage.records import stored
 
 _NUMBER, _MISSING = -1, -2
+# A flag for fewer rows would only let a model remember them.
 _FEWEST_ROWS = 3
+# Another level is about as far away as a number that differs by two standard deviations.
 _FLAG_HEIGHT = 1.5
 # Numbers are linear within about this many spreads of the median, and logarithmic beyond.
 _LINEAR_SPREADS = 1.5
 _NO_SQUASH = 1e6
+# In standard deviations: a wilder value must not swamp the other coordinates.
 _FARTHEST = 12.0
 
 

@@ -2,19 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 
-from tubeloss.learners.warp import Warp
-from tubeloss.maths.checks import Floats, Ints, Mask
+from tubeloss.learners.bounds.scale import scale_gradient, scale_loss
+from tubeloss.maths.checks import Floats, Ints
 from tubeloss.maths.loss import loss_from_slopes, slopes
 
 Gradient = Callable[[Floats], tuple[Floats, Floats]]
 
 _TINY = 1e-12
-# A residual pulls on the scale as if it were at most this many scales long.
-LONGEST_PULL = 6.0
 # The tube's curvature in log half-width, per unit of miss rate, on roughly normal noise.
 _TUBE_CURVATURE = 2.5
 
@@ -34,7 +32,7 @@ class Objective(Protocol):
 class Huber:
     """Huber loss by reweighted least squares, with the bend at the typical residual.
 
-    ``typical`` weighs the rows when that residual is measured; it is zero for strays.
+    ``typical`` weighs the rows when that residual is measured; it is zero for outliers.
     """
 
     y: Floats
@@ -61,16 +59,6 @@ class Huber:
         return np.abs(output[:, 0] - self.y[index]) * self.typical[index]
 
 
-class CentreLoss(NamedTuple):
-    """What the trees minimise, in a form that can be sent to wherever the rows are."""
-
-    warp: Warp
-    start: float
-
-    def objective(self, y: Floats, weight: Floats, is_stray: Mask) -> Huber:
-        return Huber(self.warp.forward(y) - self.start, weight, weight * ~is_stray)
-
-
 @dataclass
 class LogScale:
     """Laplace likelihood of a log scale, given each residual's size in starting scales."""
@@ -84,14 +72,7 @@ class LogScale:
         return lambda output: (weight * scale_gradient(size * np.exp(-output)), weight)
 
     def losses(self, output: Floats, index: Ints) -> Floats:
-        ratio = self.size[index] * np.exp(-output[:, 0])
-        beyond = LONGEST_PULL * np.log(np.maximum(ratio / LONGEST_PULL, 1))
-        return (output[:, 0] + np.minimum(ratio, LONGEST_PULL) + beyond) * self.weight[index]
-
-
-def scale_gradient(ratio: Floats) -> Floats:
-    """The slope in the log scale, for residuals of ``ratio`` scales."""
-    return 1 - np.minimum(ratio, LONGEST_PULL)
+        return scale_loss(output[:, 0], self.size[index]) * self.weight[index]
 
 
 @dataclass

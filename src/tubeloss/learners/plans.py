@@ -1,4 +1,7 @@
-"""How much work each stage gets, by preset and number of rows."""
+"""How much work each stage gets, by preset and number of rows.
+
+The figures are where, on the tables of `benchmarks/`, more time stopped narrowing the intervals.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -21,7 +24,7 @@ class Boosting:
     # Progress is a fall in held-out loss by this many standard errors.
     evidence: float = 1.0
     # On a wide table, the columns that each fold keeps.
-    scouted: int = 24
+    screened_columns: int = 24
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,7 @@ def _default(n_rows: int) -> Plan:
             ridge=0.5,
             block=10,
             evidence=0.3,
-            scouted=48,
+            screened_columns=48,
         ),
         scale=Boosting(100, 0.1, leaves=12, leaf_rows=30, ridge=10.0),
         tube=Boosting(60, 0.1, leaves=8, leaf_rows=40, ridge=10.0),
@@ -103,7 +106,13 @@ def _fast(n_rows: int) -> Plan:
     few_trees = Boosting(5, 0.4, leaves=8, leaf_rows=30, bins=31, ridge=10.0)
     plan = Plan(
         centre=Boosting(
-            30, 0.3, leaves=12, leaf_rows=_leaf_rows(n_rows), ridge=0.5, block=30, scouted=48
+            30,
+            0.3,
+            leaves=12,
+            leaf_rows=_leaf_rows(n_rows),
+            ridge=0.5,
+            block=30,
+            screened_columns=48,
         ),
         scale=replace(few_trees, rounds=0),
         tube=few_trees,

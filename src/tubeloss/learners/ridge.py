@@ -6,6 +6,7 @@ from scipy.linalg import cho_solve
 from tubeloss.maths.checks import Floats, Ints, Mask
 
 _CHUNK_ROWS = 2048
+# Each pass moves most of the remaining way from least squares to the robust fit.
 _PASSES = 6
 _PENALTIES = np.logspace(-5, 5, 31)
 

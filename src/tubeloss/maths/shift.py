@@ -83,7 +83,7 @@ def constant_tube(
 
 
 def _shortest(width: Floats, expected_misses: float) -> int:
-    """The narrowest window is narrow partly by luck, so leaving equal tails costs that luck."""
+    """The narrowest window is narrow partly by chance, so unequal tails pay a penalty that size."""
     lopsidedness = (2 * _SHARES - 1) ** 2
     luck = 0.4 * width[len(width) // 2] / np.sqrt(expected_misses)
     return int(np.lexsort((lopsidedness, width + luck * lopsidedness))[0])

@@ -8,8 +8,8 @@ import pandas as pd
 
 from tubeloss import __version__
 from tubeloss.evaluation import Evaluation
-from tubeloss.parts.atomic import replacing
 from tubeloss.report.figures import Picture, evaluation_pictures, fan_pictures
+from tubeloss.storage.atomic import replacing
 from tubeloss.wording import amount, percent, shown
 
 _MISS_FEATURES = 6

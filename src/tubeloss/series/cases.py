@@ -8,34 +8,34 @@ import numpy as np
 from tubeloss.learners.base import Learned
 from tubeloss.maths.checks import Floats, Mask
 from tubeloss.maths.loss import Tube
-from tubeloss.parts.threads import Workers
+from tubeloss.threads import Workers
 
 
 @dataclass(frozen=True)
 class Cases:
-    """``X`` is (origins, h, features), and its first ``n_signs`` features point to large errors."""
+    """``X`` is (origins, h, features), and begins with ``n_uncertainty`` uncertainty features."""
 
     X: Floats
-    n_signs: int
+    n_uncertainty: int
     categorical: Mask
     lags: Floats
 
     def take(self, origins: Any) -> "Cases":
-        return Cases(self.X[origins], self.n_signs, self.categorical, self.lags[origins])
+        return Cases(self.X[origins], self.n_uncertainty, self.categorical, self.lags[origins])
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingCases:
     """Cases with the first forecast's error, in its scales; NaN marks what may not be learned from.
 
-    ``lateness`` runs from 0 to 1 over the time of the known errors. A scant lesson holds the errors
-    that will calibrate too, so next to nothing may be learned from it.
+    ``lateness`` runs from 0 to 1 over the time of the known errors. With ``has_few_errors`` the
+    same errors will calibrate too, so next to nothing may be learned from them.
     """
 
     cases: Cases
     y: Floats
     lateness: Floats
-    is_scant: bool
+    has_few_errors: bool
     equal_tails: bool
 
     @property

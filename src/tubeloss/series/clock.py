@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.frequencies import to_offset
 
+from tubeloss.data.times import zone_name
 from tubeloss.maths.checks import Floats, Ints, check_count, first_few
-from tubeloss.parts.archive import stored
+from tubeloss.storage.records import stored
 
 _MOST_TICKS = 20_000_000
 _DAY = pd.Timedelta(days=1)
@@ -38,7 +39,7 @@ class Clock:
         same_series = series[1:] == series[:-1]
         if not isinstance(times, pd.DatetimeIndex):
             return cls(str(times.min()), _INTEGER, _step(times.to_numpy(), same_series, times))
-        zone, local = _zone_name(times), times.tz_localize(None)
+        zone, local = zone_name(times), times.tz_localize(None)
         codes, distinct = pd.factorize(local)
         days = distinct.normalize()
         if (distinct - days).nunique() > 1:
@@ -65,7 +66,7 @@ class Clock:
         on_wall = times.tz is None or offset.rule_code not in ("h", "min", "s", "ms", "us", "ns")
         label = _bin_labels(first.tz_localize(None) if on_wall else first, offset)
         origin = label[0] if on_wall else label.tz_convert("UTC").tz_localize(None)[0]
-        return cls(origin.isoformat(), offset.rule_code, offset.n, _zone_name(times), on_wall)
+        return cls(origin.isoformat(), offset.rule_code, offset.n, zone_name(times), on_wall)
 
     @property
     def is_calendar(self) -> bool:
@@ -150,14 +151,6 @@ class Clock:
         if self.zone:
             times = times.tz_convert(self.zone if self.on_wall_clock else "UTC").tz_localize(None)
         return times.as_unit("us")
-
-
-def _zone_name(times: pd.DatetimeIndex) -> str | None:
-    if times.tz is None:
-        return None
-    named = getattr(times.tz, "key", None) or getattr(times.tz, "zone", None)
-    offset = times[0].strftime("%z")
-    return str(named or ("UTC" if offset == "+0000" else f"{offset[:3]}:{offset[3:]}"))
 
 
 def _is_regular_on_wall(local: pd.DatetimeIndex, times: pd.DatetimeIndex, same_series: Any) -> bool:

@@ -14,7 +14,7 @@ class Cycles:
     longest: int
     h: int
 
-    def rivals(self) -> list[Floats]:
+    def naive_forecasts(self) -> list[Floats]:
         """Naive forecasts, which the local forecast may err toward or away from."""
         windows = self.windows
         short, long = self._back(windows, self.season, 7), self._back(windows, self.longest, 3)

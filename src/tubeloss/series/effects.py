@@ -9,8 +9,8 @@ import numpy as np
 
 from tubeloss.learners.embedding import Embedding
 from tubeloss.maths.checks import Floats, Ints, Mask
-from tubeloss.parts.archive import stored
 from tubeloss.series.panel import Panel
+from tubeloss.storage.records import stored
 
 # The shared effects count for this many of a series' own rows.
 _SHARED_ROWS = 3.0

@@ -7,31 +7,34 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tubeloss.learners.base import sample_of
+from tubeloss.calibration.steps import StepCalibrator, signed_scores
+from tubeloss.data.rows import sample_of
 from tubeloss.maths.checks import Floats, Ints
 from tubeloss.maths.loss import Tube
-from tubeloss.parts.archive import stored
-from tubeloss.parts.threads import Workers
 from tubeloss.series.autoregression import fit_autoregression, lag_features
-from tubeloss.series.cases import Cases, Lesson, Refiner
+from tubeloss.series.cases import Cases, Refiner, TrainingCases
 from tubeloss.series.effects import Effects
 from tubeloss.series.panel import Panel
 from tubeloss.series.seasons import find_seasons
-from tubeloss.series.step_calibration import StepCalibrator, signed_scores
 from tubeloss.series.table import SeriesTable
-from tubeloss.series.windows import Views, Windows
+from tubeloss.series.windows import LOCAL_FORECASTERS, Views, Windows
+from tubeloss.storage.records import stored
+from tubeloss.threads import Workers
 
 logger = logging.getLogger(__name__)
 
+# These bound the time and memory of a fit; more gave no narrower intervals.
 _MOST_CASES = 1_000_000
 _MOST_ORIGINS = 60_000
 _MOST_SCORES = 6000
+# The linear correction is refitted this often along the history.
 _TIME_BLOCKS = 6
 # With fewer separate errors than this, they all go to calibration and nothing more is learned.
-_SCANT = 500
+_FEW_ERRORS = 500
 _CHUNK_CASES = 400_000
 # Counted further, the length of the history would tell the date, and learners would use it so.
 _SHORT_HISTORY = 25
+# This many late origins calibrate 95% to within about a point.
 _ENOUGH_LATE = 1000
 _TOO_SHORT = "The series are too short to learn their errors from. Give 30 points or more."
 
@@ -42,7 +45,7 @@ class ForecastModel:
     windows: Windows
     effects: Effects | None
     coefficients: Floats
-    refiner: Any
+    refiner: Any  # A `Refiner`, once it is fitted.
     delta: float = 0.0
 
     def predict(
@@ -89,14 +92,14 @@ class ForecastModel:
         )
 
 
-class Recipe(NamedTuple):
+class ForecastOptions(NamedTuple):
     """``refine`` returns a refiner and the delta that it used."""
 
     h: int
     season_length: int | None
     equal_tails: bool
     may_skip_learning: bool
-    refine: Callable[[Lesson], tuple[Refiner, float]]
+    refine: Callable[[TrainingCases], tuple[Refiner, float]]
 
 
 class _Replay(NamedTuple):
@@ -109,29 +112,30 @@ class _Replay(NamedTuple):
 
 
 def fit_forecast_model(
-    table: SeriesTable, recipe: Recipe, rng: np.random.Generator, workers: Workers
+    table: SeriesTable, options: ForecastOptions, rng: np.random.Generator, workers: Workers
 ) -> tuple[ForecastModel, StepCalibrator]:
     logger.info("Replaying past forecasts")
-    model, replay = _replay(table, recipe, rng, workers)
+    model, replay = _replay(table, options, rng, workers)
     logger.info("Fitting the bounds")
-    lesson, late_errors = _divide_in_time(replay, recipe)
-    refiner, delta = recipe.refine(lesson)
+    training, late_errors = _divide_in_time(replay, options)
+    refiner, delta = options.refine(training)
     logger.info("Calibrating")
     late = sample_of(np.flatnonzero(~np.isnan(late_errors).all(axis=1)), _MOST_SCORES, rng)
     scores = signed_scores(late_errors[late], refiner.predict(replay.cases.take(late), workers))
-    calibrator = StepCalibrator.fit(scores, replay.origins[late], recipe.equal_tails)
+    calibrator = StepCalibrator.fit(scores, replay.origins[late], options.equal_tails)
     return replace(model, refiner=refiner, delta=delta), calibrator
 
 
 def _replay(
-    table: SeriesTable, recipe: Recipe, rng: np.random.Generator, workers: Workers
+    table: SeriesTable, options: ForecastOptions, rng: np.random.Generator, workers: Workers
 ) -> tuple[ForecastModel, _Replay]:
     """Return the model without its refiner, and what that model got wrong in the past."""
-    panel, h = table.panel, recipe.h
-    seasons = find_seasons(panel, recipe.season_length, table.clock.usual_seasons())
+    panel, h = table.panel, options.h
+    seasons = find_seasons(panel, options.season_length, table.clock.usual_seasons())
     schema = table.future_schema
     effects = Effects.fit(panel, schema.categorical, seasons) if schema else None
-    model = ForecastModel(Windows(h, seasons, *_usual_sizes(panel)), effects, np.empty(0), None)
+    windows = Windows(h, seasons, *_usual_sizes(panel), [new(seasons) for new in LOCAL_FORECASTERS])
+    model = ForecastModel(windows, effects, np.empty(0), None)
     origins, age, horizon_age = _choose_origins(panel, h, seasons, rng)
     views = model.windows.view(model.adjusted(panel), origins, panel.history(origins), workers)
     known = model.covariates(panel, origins)
@@ -148,18 +152,20 @@ def _replay(
     return replace(model, coefficients=coefficients), replay
 
 
-def _divide_in_time(replay: _Replay, recipe: Recipe) -> tuple[Lesson, Floats]:
+def _divide_in_time(replay: _Replay, options: ForecastOptions) -> tuple[TrainingCases, Floats]:
     """Return the earlier errors to learn from, and the later ones to calibrate on."""
     origins, cases, errors, age = replay
-    is_scant = recipe.may_skip_learning and len(origins) < _SCANT * recipe.h**0.5
-    late_share = np.clip(_ENOUGH_LATE * recipe.h**0.25 / len(origins), 0.2, 0.5)
-    cut = 1.0 if is_scant else 1 - late_share
-    is_late = is_scant | (age > cut)
-    early = errors if is_scant else np.where(is_late, np.nan, errors)
-    lesson = Lesson(cases, early, np.minimum(age / cut, 1), is_scant, recipe.equal_tails)
-    if not lesson.known.any():
+    has_few_errors = options.may_skip_learning and len(origins) < _FEW_ERRORS * options.h**0.5
+    late_share = np.clip(_ENOUGH_LATE * options.h**0.25 / len(origins), 0.2, 0.5)
+    cut = 1.0 if has_few_errors else 1 - late_share
+    is_late = has_few_errors | (age > cut)
+    early = errors if has_few_errors else np.where(is_late, np.nan, errors)
+    training = TrainingCases(
+        cases, early, np.minimum(age / cut, 1), has_few_errors, options.equal_tails
+    )
+    if not training.known.any():
         raise ValueError(_TOO_SHORT)
-    return lesson, np.where(is_late, errors, np.nan)
+    return training, np.where(is_late, errors, np.nan)
 
 
 def _choose_origins(
@@ -201,7 +207,7 @@ def _cases(
     steps = np.arange(1, h + 1)
     ticks = panel.ticks(origins)[:, None] + steps
     growth = np.log(views.scale / views.scale[:, :1])
-    signs = [
+    uncertainty = [
         np.log(np.abs(correction) + 0.2),
         np.log(steps),
         -np.log(steps),
@@ -210,8 +216,8 @@ def _cases(
     ]
     static = table.static[panel.series[origins], None]
     parts = [
-        views.signs,
-        *(np.asarray(sign)[..., None] for sign in signs),
+        views.uncertainty,
+        *(np.asarray(sign)[..., None] for sign in uncertainty),
         views.shapes,
         correction[..., None],
         np.diff(views.lags[:, None, -4:]),
@@ -224,4 +230,4 @@ def _cases(
     )
     flags = [schema.categorical for schema in (table.future_schema, table.static_schema) if schema]
     categorical = np.concatenate([np.zeros(X.shape[2] - sum(map(len, flags)), bool), *flags])
-    return Cases(X, views.signs.shape[2] + len(signs), categorical, views.lags)
+    return Cases(X, views.uncertainty.shape[2] + len(uncertainty), categorical, views.lags)

@@ -4,16 +4,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tubeloss.learners.base import Aim, sample_of
+from tubeloss.data.rows import sample_of
+from tubeloss.learners.base import LossSettings
 from tubeloss.learners.embedding import Embedding
 from tubeloss.learners.networks.sequences import SequenceShape, SequenceTube, fit_sequence_tube
 from tubeloss.learners.networks.trainer import Examples, Schedule, torch_threads
 from tubeloss.maths.checks import Floats
 from tubeloss.maths.loss import Tube
-from tubeloss.parts.archive import stored
-from tubeloss.parts.threads import Workers
-from tubeloss.series.cases import Cases, Lesson
+from tubeloss.series.cases import Cases, TrainingCases
+from tubeloss.storage.records import stored
+from tubeloss.threads import Workers
 
+_HEAD = "centred"
 _MOST_CASES = 400_000
 _STOPPING_SHARE = 0.25
 
@@ -38,25 +40,29 @@ class NetworkRefiner:
 
 
 def fit_network_refiner(
-    body: str, head: str, lesson: Lesson, aim: Aim, rng: np.random.Generator, workers: Workers
+    body: str,
+    training: TrainingCases,
+    settings: LossSettings,
+    rng: np.random.Generator,
+    workers: Workers,
 ) -> NetworkRefiner:
-    h = lesson.y.shape[1]
-    origins = sample_of(np.flatnonzero(lesson.known.any(axis=1)), _MOST_CASES // h, rng)
-    cases, known = lesson.cases.take(origins), lesson.known[origins]
+    h = training.y.shape[1]
+    origins = sample_of(np.flatnonzero(training.known.any(axis=1)), _MOST_CASES // h, rng)
+    cases, known = training.cases.take(origins), training.known[origins]
     sample = cases.X[known]
     embedding = Embedding.fit(sample[:: 1 + len(sample) // 20_000], cases.categorical)
     x = workers.map_rows(lambda i: _inputs(cases.take(i), embedding), np.arange(len(origins)), 256)
     # Training stops on the latest origins, never on random ones.
-    order = np.argsort(lesson.lateness[origins, 0], kind="stable")
+    order = np.argsort(training.lateness[origins, 0], kind="stable")
     cut = max(1, int(len(order) * (1 - _STOPPING_SHARE)))
     split = order[:cut], order[min(cut, len(order) - 1) :]
-    y = np.where(known, lesson.y[origins], 0).clip(-100, 100)
-    shape = SequenceShape(body, head, cases.lags.shape[1], h, len(embedding.role))
+    y = np.where(known, training.y[origins], 0).clip(-100, 100)
+    shape = SequenceShape(body, _HEAD, cases.lags.shape[1], h, len(embedding.role))
     steps = int(np.clip(8 * np.sqrt(known.sum()), 150, 2000))
     schedule = Schedule(steps, batch_size=64, learning_rate=0.005, weight_decay=0.1)
     examples = Examples(x, y, known * 1.0, known * 1.0)
     return NetworkRefiner(
-        embedding, fit_sequence_tube(shape, examples, split, schedule, aim, rng, workers)
+        embedding, fit_sequence_tube(shape, examples, split, schedule, settings, rng, workers)
     )
 
 

@@ -1,12 +1,12 @@
 """Many series as one flat array. A position in it is also the origin of a forecast."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from tubeloss.maths.checks import Floats, Ints, Mask
-from tubeloss.parts.archive import stored
+from tubeloss.storage.records import require, stored
 
 _MOST_POINTS = 200_000_000
 
@@ -41,6 +41,10 @@ class Panel:
         known = np.full((edges[-1], covariates.shape[1]), np.nan, np.float32)
         flat[positions], known[positions] = y, covariates
         return cls(flat, known, edges, np.where(last >= first, first, 0))
+
+    def check(self) -> None:
+        ends_fit = self.edges[0] == 0 and self.edges[-1] == len(self.y) == len(self.covariates)
+        require(ends_fit and self.lengths.min() >= 0 and len(self.lengths) == len(self), "a panel")
 
     def __len__(self) -> int:
         return len(self.first_ticks)
@@ -106,6 +110,3 @@ class Panel:
         chord = (1 - progress) * y[before - season] + progress * y[after - season]
         y[gaps] += y[gaps - season] - chord
         return y
-
-    def __getstate__(self) -> dict[str, object]:
-        return dict(vars(replace(self)))

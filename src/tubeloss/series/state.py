@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tubeloss.calibration.steps import StepCalibrator, signed_scores
 from tubeloss.maths.checks import Floats, Ints
 from tubeloss.maths.loss import Tube
-from tubeloss.parts.archive import stored
-from tubeloss.parts.threads import Workers
 from tubeloss.series.model import ForecastModel
-from tubeloss.series.step_calibration import StepCalibrator, signed_scores
 from tubeloss.series.table import SeriesTable
+from tubeloss.storage.records import stored
+from tubeloss.threads import Workers
 
 
 @stored("forecast_state")

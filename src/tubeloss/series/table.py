@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tubeloss.data.inputs import as_frame, is_table
+from tubeloss.data.schema import Schema, require_columns
 from tubeloss.maths.checks import Floats, Ints, check_choice, first_few
-from tubeloss.parts.archive import stored
-from tubeloss.parts.inputs import as_frame, is_table
-from tubeloss.parts.schema import Schema, require_columns
 from tubeloss.series.cells import as_times, as_values
 from tubeloss.series.clock import Clock
 from tubeloss.series.panel import Panel
+from tubeloss.storage.records import require, stored
 
 _MANY_GAPS = 0.1
 
@@ -81,6 +81,9 @@ class SeriesTable:
         table = empty.extended(frame)
         table._check_gaps()
         return table
+
+    def check(self) -> None:
+        require(len(self.ids) == len(self.static) == len(self.panel), "the number of series")
 
     def extended(self, df: Any) -> "SeriesTable":
         """Add rows that come after each series' last value."""

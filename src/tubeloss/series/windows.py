@@ -1,19 +1,28 @@
-"""What is known at each origin: a local forecast, its scale, recent values and signs of error."""
+"""What each origin knows: a local forecast, its scale, recent values and uncertainty features."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from tubeloss.maths.checks import Floats, Ints
-from tubeloss.parts.archive import stored
-from tubeloss.parts.threads import Workers
+from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.series.cycles import Cycles
-from tubeloss.series.smoothing import smooth
+from tubeloss.series.local.forecaster import LocalForecaster, mean_forecast
+from tubeloss.series.local.smoothing import Smoothing
+from tubeloss.storage.records import require, stored
+from tubeloss.threads import Workers
 
+# Each is built from the seasons' lengths. Their forecasts are averaged.
+LOCAL_FORECASTERS: list[Callable[[list[int]], LocalForecaster]] = [Smoothing.of]
+
+LONGEST_HORIZON = 2000
+# A chunk of this many values stays in the processor's cache.
 _CHUNK_CELLS = 150_000
+# With fewer points, a window's own errors are too few to tell its scale.
 _FEW_POINTS = 8
 _FARTHEST = 30.0
+# A spike is this many times as high as a window's large (90th percentile) changes.
 _SPIKE = 10.0
 
 
@@ -22,10 +31,10 @@ class Views(NamedTuple):
 
     forecast: Floats
     scale: Floats
-    is_flat: np.ndarray
+    is_flat: Mask
     lags: Floats
     shapes: Floats
-    signs: Floats
+    uncertainty: Floats
 
 
 @stored("windows")
@@ -37,13 +46,22 @@ class Windows:
     seasons: list[int]
     usual_scale: float
     usual_ratio: float
+    forecasters: list[LocalForecaster]
+
+    def check(self) -> None:
+        require(
+            1 <= self.h <= LONGEST_HORIZON and min(self.seasons, default=1) >= 1,
+            "a horizon or season",
+        )
 
     @property
     def length(self) -> int:
+        """Ten seasons, or three long ones, and at least enough for the slowest smoothing."""
         return max([120, *(min(10 * s, max(3 * s, 500)) + 1 for s in self.seasons)])
 
     @property
     def n_lags(self) -> int:
+        """Two short seasons or one of each, and for series without any, a network's 24 inputs."""
         return min(max([24, 2 * min(self.seasons, default=0) + 2, sum(self.seasons) + 2]), 200)
 
     def view(self, y: Floats, origins: Ints, history: Ints, workers: Workers) -> Views:
@@ -77,7 +95,7 @@ class Windows:
         windows = _without_spikes(windows, self.seasons)
         size = np.abs(windows).max(axis=1, keepdims=True)
         unit = np.where(size > 0, size, self.usual_scale)
-        forecast, scale, errors, _ = smooth(windows / unit, self.seasons, self.h)
+        forecast, scale, errors, _ = mean_forecast(self.forecasters, windows / unit, self.h)
         forecast, scale, errors = forecast * unit, scale * unit, np.abs(errors) * unit
         if n < _FEW_POINTS:
             usual = np.where(size > 0, self.usual_ratio * size, self.usual_scale)
@@ -92,13 +110,15 @@ class Windows:
         positions = np.where(positions < 0, positions % season if n >= season else 0, positions)
         lags = (windows[:, positions] - forecast[:, :1]) / scale.mean(axis=1, keepdims=True)
         cycles = Cycles(windows, season, max(self.seasons, default=1), self.h)
-        shapes = np.stack([(rival - forecast) / scale for rival in cycles.rivals()], axis=2)
-        sizes = [*cycles.error_sizes(errors), np.abs(forecast)]
-        signs = np.stack([np.log(sign / scale + 0.02) for sign in sizes], axis=2)
-        lags, shapes, signs = (
-            v.clip(-_FARTHEST, _FARTHEST).astype(np.float32) for v in (lags, shapes, signs)
+        shapes = np.stack(
+            [(naive - forecast) / scale for naive in cycles.naive_forecasts()], axis=2
         )
-        return Views(forecast, scale, is_flat, lags, shapes, signs)
+        sizes = [*cycles.error_sizes(errors), np.abs(forecast)]
+        uncertainty = np.stack([np.log(sign / scale + 0.02) for sign in sizes], axis=2)
+        lags, shapes, uncertainty = (
+            v.clip(-_FARTHEST, _FARTHEST).astype(np.float32) for v in (lags, shapes, uncertainty)
+        )
+        return Views(forecast, scale, is_flat, lags, shapes, uncertainty)
 
 
 def _without_spikes(windows: Floats, seasons: list[int]) -> Floats:

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from tubeloss.extras import needs_extra
 from tubeloss.maths.checks import Floats
-from tubeloss.parts.extras import needs_extra
 
 logger = logging.getLogger(__name__)
 

@@ -1,4 +1,4 @@
-"""An ensemble of Tube networks on a pair's summaries and on a kernel model's opinion."""
+"""An ensemble of Tube networks on a pair's summaries and on a kernel model's prediction."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -6,19 +6,21 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import block_diag
 
-from tubeloss.learners.base import Rows, TubeModel, sample_of
+from tubeloss.data.folds import Folds
+from tubeloss.data.rows import Rows, sample_of
+from tubeloss.learners.base import TubeModel
 from tubeloss.learners.embedding import Embedding
-from tubeloss.learners.metric import distances
 from tubeloss.learners.ridge import huber_ridge
 from tubeloss.maths.checks import Floats
+from tubeloss.maths.distances import distances
 from tubeloss.maths.loss import Tube
-from tubeloss.parts.archive import stored
-from tubeloss.parts.folds import Folds
-from tubeloss.parts.threads import Workers
+from tubeloss.storage.records import stored
 from tubeloss.text.pairs import DETAILS, SUMMARIES
+from tubeloss.threads import Workers
 
 logger = logging.getLogger(__name__)
 
+# The kernel model's size bounds its time. Its shape was tuned on STS Benchmark's dev split.
 _LANDMARKS = 2000
 _MOST_ROWS = 20_000
 _FOLDS = 10
@@ -37,6 +39,10 @@ class PairKernel:
     landmarks: Floats
     coefficients: Floats
 
+    @property
+    def encoded_width(self) -> int:
+        return int(DETAILS.start + self.landmarks.shape[1] - len(self.summaries.role))
+
     def place(self, X: Floats) -> Floats:
         details = X[:, DETAILS]
         summaries = self.summaries.transform(X[:, SUMMARIES]) * _SUMMARY_WEIGHT
@@ -45,7 +51,7 @@ class PairKernel:
         ).astype(np.float32)
 
     def features(self, X: Floats) -> Floats:
-        if X.shape[1] - DETAILS.start != self.landmarks.shape[1] - len(self.summaries.role):
+        if X.shape[1] != self.encoded_width:
             raise ValueError(
                 "The encoder's vectors have another size than when the model was fitted."
             )
@@ -72,16 +78,16 @@ class PairTube:
 
     def inputs(self, X: Floats, workers: Workers) -> Floats:
         """Return what the networks read."""
-        opinion = workers.map_rows(
+        kernel_prediction = workers.map_rows(
             lambda rows: self.kernel.features(rows) @ self.kernel.coefficients, X, 256
         )
-        return np.column_stack([X[:, SUMMARIES], opinion])
+        return np.column_stack([X[:, SUMMARIES], kernel_prediction])
 
 
 def fit_pair_kernel(
     rows: Rows, folds: Folds, rng: np.random.Generator, workers: Workers
 ) -> tuple[PairKernel, Rows]:
-    """Return the kernel model, and the networks' rows, whose opinions are out of fold."""
+    """Return the kernel model, and the networks' rows, whose predictions are out of fold."""
     logger.info("Fitting the kernel model")
     index = sample_of(rows.ordinary(np.arange(len(rows))), _MOST_ROWS, rng)
     train = rows.take(index)
@@ -98,13 +104,13 @@ def fit_pair_kernel(
     is_held = folds.masks(_FOLDS)
     features = workers.map_rows(kernel.features, train.X, 256)
     by_fold = huber_ridge(features, train.y, train.weight, penalty, is_held[index])
-    opinions = np.empty(is_held.shape)
-    opinions[index] = features @ by_fold
+    predictions = np.empty(is_held.shape)
+    predictions[index] = features @ by_fold
     if len(others := np.setdiff1d(np.arange(len(rows)), index)):
-        opinions[others] = workers.map_rows(
+        predictions[others] = workers.map_rows(
             lambda chunk: kernel.features(rows.X[chunk]) @ by_fold, others, 256
         )
-    X = np.column_stack([rows.X[:, SUMMARIES], opinions[is_held]])
+    X = np.column_stack([rows.X[:, SUMMARIES], predictions[is_held]])
     return replace(kernel, coefficients=by_fold.mean(axis=1)), replace(
         rows, X=X, categorical=np.zeros(X.shape[1], bool)
     )

@@ -1,6 +1,6 @@
 """Tube networks. Importing this package imports torch."""
 
-from tubeloss.parts.extras import needs_extra
+from tubeloss.extras import needs_extra
 
 with needs_extra("torch"):
     import torch  # noqa: F401

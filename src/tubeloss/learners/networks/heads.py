@@ -8,16 +8,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tubeloss.learners.base import Aim
-from tubeloss.learners.objectives import scale_gradient
+from tubeloss.learners.base import LossSettings
+from tubeloss.learners.bounds.scale import scale_gradient
 from tubeloss.maths.checks import Floats
 from tubeloss.maths.loss import slopes, split_point
 from tubeloss.maths.shift import ConstantTube, constant_tube
 from tubeloss.torch import TubeLoss, middle_and_reach, ordered_bounds
 
+# In mean absolute errors: about 93% as efficient as least squares on normal noise.
 _HUBER_BEND = 1.5
 _LOG_RANGE = 15.0
 _THINNEST = 0.1
+# With this many held-out rows, half of their stretch (in logs) is believed.
 _ROWS_TO_VOUCH = 100
 # How hard the scale pulls on the shared layers, beside the centre.
 _SCALE_PULL = 0.15
@@ -46,10 +48,10 @@ class IntervalNetwork(nn.Module, ABC):
         cls.kind = kind
         cls.kinds[kind] = cls
 
-    def __init__(self, body: nn.Module, members: int, aim: Aim) -> None:
+    def __init__(self, body: nn.Module, members: int, settings: LossSettings) -> None:
         super().__init__()
-        self.body, self.aim = body, aim
-        self.register_buffer("r", torch.full((members, 1), aim.r or 0.5))
+        self.body, self.settings = body, settings
+        self.register_buffer("r", torch.full((members, 1), settings.r or 0.5))
         self.register_buffer("mean", torch.zeros(members, 1))
 
     def start_at(self, y: Floats) -> None:
@@ -78,11 +80,11 @@ class IntervalNetwork(nn.Module, ABC):
         half = torch.where(batch.y < split, split - lower, upper - split).clamp_min(1e-9)
         distance = (batch.y - split).abs()
         scores = (distance / half).where(batch.weight > 0, torch.nan)
-        stretch = scores.nanquantile(self.aim.level, dim=1, keepdim=True).nan_to_num(1.0)
-        # A few rows cannot vouch for a stretch, and it would hide an overfitted, thin tube.
+        stretch = scores.nanquantile(self.settings.level, dim=1, keepdim=True).nan_to_num(1.0)
+        # A stretch fitted on few rows would hide an overfitted, thin tube.
         stretch = stretch ** (batch.y.shape[1] / (batch.y.shape[1] + _ROWS_TO_VOUCH))
         miss = (distance - stretch * half).clamp_min(0)
-        return ((stretch * width + miss / (1 - self.aim.level)) * batch.weight).mean(dim=1)
+        return ((stretch * width + miss / (1 - self.settings.level)) * batch.weight).mean(dim=1)
 
 
 class BoundsNetwork(IntervalNetwork, kind="bounds"):
@@ -92,8 +94,8 @@ class BoundsNetwork(IntervalNetwork, kind="bounds"):
     thinnest: Tensor
     offsets: Tensor
 
-    def __init__(self, body: nn.Module, members: int, aim: Aim) -> None:
-        super().__init__(body, members, aim)
+    def __init__(self, body: nn.Module, members: int, settings: LossSettings) -> None:
+        super().__init__(body, members, settings)
         self.register_buffer("start", torch.zeros(members, 1, 2))
         self.register_buffer("thinnest", torch.zeros(members, 1))
         self.register_buffer(
@@ -130,9 +132,9 @@ class PlainNetwork(BoundsNetwork, kind="plain"):
 
     outputs = 2
 
-    def __init__(self, body: nn.Module, members: int, aim: Aim) -> None:
-        super().__init__(body, members, aim)
-        self.loss = TubeLoss(aim.level, aim.r or 0.5, aim.delta, reduction="sum")
+    def __init__(self, body: nn.Module, members: int, settings: LossSettings) -> None:
+        super().__init__(body, members, settings)
+        self.loss = TubeLoss(settings.level, settings.r or 0.5, settings.delta, reduction="sum")
 
     def start_at(self, y: Floats) -> None:
         self.start[:] = torch.tensor(middle_and_reach(y))
@@ -146,7 +148,7 @@ class PlainNetwork(BoundsNetwork, kind="plain"):
     def settle(self, standard: Tensor, weight: Tensor) -> None:
         """Move the whole tube to where the mean gradient is zero; descent only wanders near it."""
         for member, tube in enumerate(
-            _constant_tubes(standard, weight, self.aim._replace(r=self.loss.r))
+            _constant_tubes(standard, weight, self.settings._replace(r=self.loss.r))
         ):
             self.offsets[member, 0] = torch.tensor(tube[:3])
 
@@ -162,8 +164,8 @@ class CentredNetwork(IntervalNetwork, kind="centred"):
     tube_pull: ClassVar[float] = 0.3
     start: Tensor
 
-    def __init__(self, body: nn.Module, members: int, aim: Aim) -> None:
-        super().__init__(body, members, aim)
+    def __init__(self, body: nn.Module, members: int, settings: LossSettings) -> None:
+        super().__init__(body, members, settings)
         # The split point and both half-widths of the constant tube, in scales.
         self.register_buffer("start", torch.ones(members, 1, 3))
 
@@ -176,7 +178,7 @@ class CentredNetwork(IntervalNetwork, kind="centred"):
         centre, scale, below, above = _read_centred(outputs, start, np.exp)
         z = (y - centre) / scale
         d_lower, d_upper = slopes(
-            z - start[..., 0], -below, 0.0, above, self.aim.level, self.aim.delta
+            z - start[..., 0], -below, 0.0, above, self.settings.level, self.settings.delta
         )
         gradient = np.empty_like(outputs)
         gradient[..., 0] = -z.clip(-_HUBER_BEND, _HUBER_BEND)
@@ -196,7 +198,7 @@ class CentredNetwork(IntervalNetwork, kind="centred"):
         self.mean.copy_(_ratio_of_totals(batch.y - centre, scale, batch.weight))
         drift = raw[..., 2:].mean(dim=1).clamp(-_LOG_RANGE, _LOG_RANGE).exp().cpu().numpy()
         for member, tube in enumerate(
-            _constant_tubes((batch.y - centre) / scale, batch.weight, self.aim)
+            _constant_tubes((batch.y - centre) / scale, batch.weight, self.settings)
         ):
             # The stretches only vary the halves; their typical size is the constant tube's.
             self.start[member, 0] = torch.tensor(tube.as_start() / np.r_[1, drift[member]])
@@ -215,9 +217,9 @@ def _read_centred(raw: Any, start: Any, exp: Callable[[Any], Any] = torch.exp) -
     return raw[..., 0], sizes[..., 1], sizes[..., 2] * start[..., 1], sizes[..., 3] * start[..., 2]
 
 
-def _constant_tubes(standard: Tensor, weight: Tensor, aim: Aim) -> list[ConstantTube]:
+def _constant_tubes(standard: Tensor, weight: Tensor, settings: LossSettings) -> list[ConstantTube]:
     members = zip(standard.cpu().numpy(), weight.cpu().double().numpy() + 1e-12, strict=True)
-    return [constant_tube(sample, *aim, weights) for sample, weights in members]
+    return [constant_tube(sample, *settings, weights) for sample, weights in members]
 
 
 def _ratio_of_totals(top: Tensor, bottom: Tensor, weight: Tensor) -> Tensor:

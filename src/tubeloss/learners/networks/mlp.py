@@ -2,11 +2,14 @@
 
 import logging
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import torch
 
-from tubeloss.learners.base import Aim, Learned, Rows, new_seed, sample_of
+from tubeloss.data.folds import Folds
+from tubeloss.data.rows import Rows, new_seed, sample_of
+from tubeloss.learners.base import Learned, LossSettings
 from tubeloss.learners.embedding import Embedding
 from tubeloss.learners.networks.bodies import BatchedMLP
 from tubeloss.learners.networks.heads import IntervalNetwork
@@ -14,9 +17,8 @@ from tubeloss.learners.networks.stored import StoredNetwork
 from tubeloss.learners.networks.trainer import Examples, Schedule, torch_threads, train
 from tubeloss.maths.checks import Floats, Ints
 from tubeloss.maths.loss import Tube
-from tubeloss.parts.archive import stored
-from tubeloss.parts.folds import Folds
-from tubeloss.parts.threads import Workers
+from tubeloss.storage.records import stored
+from tubeloss.threads import Workers
 
 logger = logging.getLogger(__name__)
 
@@ -49,7 +51,10 @@ class MLPTube(StoredNetwork):
 
     def _untrained(self) -> IntervalNetwork:
         inputs, members = len(self.embedding.role), len(self.state["r"])
-        return _build(self.kind, inputs, self.hidden, members, Aim(self.level, None, 0.0), 0)
+        self._check_size(members * sum(max(a * b, 1) for a, b in pairwise([inputs, *self.hidden])))
+        return _build(
+            self.kind, inputs, self.hidden, members, LossSettings(self.level, None, 0.0), 0
+        )
 
 
 @dataclass(frozen=True)
@@ -65,7 +70,7 @@ class MLPLearner:
         rows: Rows,
         folds: Folds,
         is_cross: bool,
-        aim: Aim,
+        settings: LossSettings,
         rng: np.random.Generator,
         workers: Workers,
     ) -> Learned:
@@ -78,12 +83,12 @@ class MLPLearner:
         outer = folds.splits(_CROSS_FOLDS) if is_cross else [(everything, everything[:0])]
         splits = [split for usable, _ in outer for split in self._stopping_splits(folds, usable)]
         x = workers.map_rows(lambda X: embedding.transform(X).astype(np.float32), rows.X)
-        examples = Examples(x, rows.y / unit, rows.weight, rows.weight * ~rows.is_stray)
-        network = _build(self.kind, x.shape[1], self.hidden, len(splits), aim, new_seed(rng))
+        examples = Examples(x, rows.y / unit, rows.weight, rows.typical_weight)
+        network = _build(self.kind, x.shape[1], self.hidden, len(splits), settings, new_seed(rng))
         network.start_at(sample.y / unit)
         with torch_threads(workers.count):
             state = train(network, examples, splits, self.schedule, self.device, rng)
-            model = MLPTube(embedding, unit, self.kind, self.hidden, aim.level, state)
+            model = MLPTube(embedding, unit, self.kind, self.hidden, settings.level, state)
             if is_cross:
                 return _held_out(model, rows, [held for _, held in outer], self.members)
             stopped_on = [held for _, held in splits[:_STOPPING_FOLDS]]
@@ -99,11 +104,11 @@ class MLPLearner:
 
 
 def _build(
-    kind: str, inputs: int, hidden: tuple[int, ...], members: int, aim: Aim, seed: int
+    kind: str, inputs: int, hidden: tuple[int, ...], members: int, settings: LossSettings, seed: int
 ) -> IntervalNetwork:
     cls = IntervalNetwork.kinds[kind]
     sizes = [inputs + cls.extra_inputs, *hidden, cls.outputs]
-    return cls(BatchedMLP(members, sizes, torch.Generator().manual_seed(seed)), members, aim)
+    return cls(BatchedMLP(members, sizes, torch.Generator().manual_seed(seed)), members, settings)
 
 
 def _held_out(model: MLPTube, rows: Rows, folds: list[Ints], members_each: int) -> Learned:

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tubeloss.learners.base import Aim, new_seed
+from tubeloss.data.rows import new_seed
+from tubeloss.learners.base import LossSettings
 from tubeloss.learners.networks.heads import IntervalNetwork
 from tubeloss.learners.networks.stored import StoredNetwork
 from tubeloss.learners.networks.trainer import (
@@ -17,8 +18,8 @@ from tubeloss.learners.networks.trainer import (
     train,
 )
 from tubeloss.maths.checks import Floats, Ints
-from tubeloss.parts.archive import stored
-from tubeloss.parts.threads import Workers
+from tubeloss.storage.records import stored
+from tubeloss.threads import Workers
 
 _HIDDEN = 32
 _STEP_HIDDEN = 24
@@ -35,11 +36,11 @@ class SequenceShape:
     h: int
     step_features: int
 
-    def build(self, aim: Aim, seed: int) -> IntervalNetwork:
+    def build(self, settings: LossSettings, seed: int) -> IntervalNetwork:
         cls = IntervalNetwork.kinds[self.head]
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            return cls(SequenceBody(self, cls.outputs), 1, aim)
+            return cls(SequenceBody(self, cls.outputs), 1, settings)
 
 
 class SequenceBody(nn.Module):
@@ -95,7 +96,8 @@ class SequenceTube(StoredNetwork):
         return torch.stack(tube, dim=-1).view(len(x), -1, 4).numpy()
 
     def _untrained(self) -> IntervalNetwork:
-        return self.shape.build(Aim(self.level, None, 0.0), 0)
+        self._check_size(max(self.shape.h * _HIDDEN, self.shape.lags, self.shape.step_features))
+        return self.shape.build(LossSettings(self.level, None, 0.0), 0)
 
 
 def fit_sequence_tube(
@@ -103,12 +105,12 @@ def fit_sequence_tube(
     examples: Examples,
     split: tuple[Ints, Ints],
     schedule: Schedule,
-    aim: Aim,
+    settings: LossSettings,
     rng: np.random.Generator,
     workers: Workers,
 ) -> SequenceTube:
-    network = shape.build(aim, new_seed(rng))
+    network = shape.build(settings, new_seed(rng))
     network.start_at(examples.y[examples.weight > 0])
     with torch_threads(workers.count):
         state = train(network, examples, [split], schedule, choose_device("auto"), rng)
-    return SequenceTube(shape, aim.level, state)
+    return SequenceTube(shape, settings.level, state)

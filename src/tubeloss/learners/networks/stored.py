@@ -2,12 +2,12 @@
 
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import Any
 
 import torch
 
 from tubeloss.learners.networks.heads import IntervalNetwork
 from tubeloss.maths.checks import Floats
+from tubeloss.storage.records import require
 
 
 class StoredNetwork(ABC):
@@ -20,12 +20,13 @@ class StoredNetwork(ABC):
     @abstractmethod
     def _untrained(self) -> IntervalNetwork: ...
 
+    def _check_size(self, weights: int) -> None:
+        """Refuse to build a larger network than the stored weights could fill."""
+        require(weights <= sum(values.size for values in self.state.values()), "a network's size")
+
     @cached_property
     def _network(self) -> IntervalNetwork:
         network = self._untrained()
         network.load_state_dict({name: torch.tensor(v) for name, v in self.state.items()})
         # In double precision a row's result does not depend on the rows that come with it.
         return network.double()
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_network"}

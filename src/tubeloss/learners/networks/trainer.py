@@ -12,10 +12,11 @@ import torch
 from torch import Tensor
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from tubeloss.learners.base import sample_of
+from tubeloss.data.rows import sample_of
 from tubeloss.learners.networks.heads import Batch, IntervalNetwork
 from tubeloss.maths.checks import Floats, Ints
 
+# Held-out rows are scored this often in a fit, which ends after `_PATIENCE` without progress.
 _CHECKS = 30
 _PATIENCE = 8
 _CHECK_ROWS = 3000
@@ -34,7 +35,7 @@ class Schedule:
 class Examples(NamedTuple):
     """All rows, with one target or several each.
 
-    ``typical`` is the weight with strays at zero, for what strays would mislead.
+    ``typical`` is the weight with outliers at zero, for what outliers would mislead.
     """
 
     x: Floats

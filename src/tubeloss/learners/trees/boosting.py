@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tubeloss.learners.base import new_seed, sample_of
+from tubeloss.data.rows import new_seed, sample_of
 from tubeloss.learners.objectives import Objective
 from tubeloss.learners.plans import Boosting
 from tubeloss.learners.trees.forest import Forest
@@ -24,10 +24,11 @@ from tubeloss.learners.trees.library import (
     trees_of,
 )
 from tubeloss.maths.checks import Floats, Ints, Mask
-from tubeloss.parts.threads import Workers
+from tubeloss.threads import Workers
 
+# With more columns than this, choosing among them first is quicker than training on all.
 _WIDE = 128
-_SCOUT_ROWS = 15_000
+_SCREENING_ROWS = 15_000
 
 
 def boost(
@@ -38,17 +39,17 @@ def boost(
     plan: Boosting,
     rng: np.random.Generator,
     workers: Workers,
-    elsewhere: Callable[[Job, Ints], str] | None = None,
+    train_remotely: Callable[[Job, Ints], str] | None = None,
 ) -> tuple[Forest, Floats]:
     """Return the forest, and its held-out output for every row (zero where never held out).
 
-    ``elsewhere`` trains a job on the given rows and on more of its own, and returns the trees.
+    ``train_remotely`` trains a job on the given rows and on more of its own, and returns the trees.
     """
     best_output = np.zeros((len(X), objective.outputs))
     if plan.rounds == 0 or len(splits[0][0]) == 0:
         return Forest([], objective.outputs), best_output
     job = Job(parameters_of(plan, objective.outputs, new_seed(rng)), plan.rounds, None, categorical)
-    folds = _start_folds(X, objective, splits, plan, job, rng, workers, elsewhere)
+    folds = _start_folds(X, objective, splits, plan, job, rng, workers, train_remotely)
     if not folds:
         return Forest([], objective.outputs), best_output
     held = np.concatenate([held for _, held in splits])
@@ -71,7 +72,7 @@ def boost(
 
 @dataclass
 class _Fold:
-    """A booster and its held-out rows. Without a gradient, its trees were grown elsewhere."""
+    """A booster and its held-out rows. Without a gradient, its trees were grown remotely."""
 
     job: Job
     booster: Booster
@@ -104,12 +105,14 @@ def _start_folds(
     job: Job,
     rng: np.random.Generator,
     workers: Workers,
-    elsewhere: Callable[[Job, Ints], str] | None,
+    train_remotely: Callable[[Job, Ints], str] | None,
 ) -> list[_Fold]:
     threads = max(1, workers.count // len(splits))
     jobs = [job] * len(splits)
     if X.shape[1] > _WIDE:
-        jobs = _scouted(job, X, objective, [rows for rows, _ in splits], plan, rng, workers)
+        jobs = _with_screened_columns(
+            job, X, objective, [rows for rows, _ in splits], plan, rng, workers
+        )
     folds: list[_Fold] = []
     for job, (rows, held) in zip(jobs, splits, strict=True):
         if not (folds and job.columns is None):  # Folds with the same columns share their bins.
@@ -117,15 +120,17 @@ def _start_folds(
             data = job.dataset(selected, workers.count).construct()
         if not can_split(data):
             return []
-        if elsewhere:
-            folds.append(_Fold(job, open_booster(elsewhere(job, rows)), selected, held, threads))
+        if train_remotely:
+            folds.append(
+                _Fold(job, open_booster(train_remotely(job, rows)), selected, held, threads)
+            )
         else:
             booster, gradient = new_booster(job, data, rows, threads), for_lightgbm(objective, rows)
             folds.append(_Fold(job, booster, selected, held, threads, gradient))
     return folds
 
 
-def _scouted(
+def _with_screened_columns(
     job: Job,
     X: Floats,
     objective: Objective,
@@ -141,17 +146,17 @@ def _scouted(
     coarse = {"max_bin": 15, "learning_rate": 0.3, "feature_fraction": 1.0}
     coarse |= {"num_leaves": min(plan.leaves, 16), "bin_construct_sample_cnt": 1000}
     rounds = int(np.clip(plan.rounds * plan.rate, 3, 25))
-    scout = job._replace(params=job.params | coarse, rounds=rounds)
-    sample = sample_of(np.unique(np.concatenate(training_rows)), _SCOUT_ROWS, rng)
-    data = scout.dataset(X[sample], workers.count).construct()
+    screening = job._replace(params=job.params | coarse, rounds=rounds)
+    sample = sample_of(np.unique(np.concatenate(training_rows)), _SCREENING_ROWS, rng)
+    data = screening.dataset(X[sample], workers.count).construct()
     if not can_split(data):
         return [job] * len(training_rows)
 
     def choose(rows: Ints) -> Job:
         places = np.flatnonzero(np.isin(sample, rows))
-        booster = new_booster(scout, data, places, max(1, workers.count // len(training_rows)))
-        gains = train(scout, booster, objective, sample[places]).feature_importance("gain")
-        count = int(np.clip(np.count_nonzero(gains), 1, plan.scouted))
+        booster = new_booster(screening, data, places, max(1, workers.count // len(training_rows)))
+        gains = train(screening, booster, objective, sample[places]).feature_importance("gain")
+        count = int(np.clip(np.count_nonzero(gains), 1, plan.screened_columns))
         return job._replace(columns=np.sort(np.argsort(-gains, kind="stable")[:count]))
 
     return workers.map(choose, training_rows)

@@ -6,20 +6,20 @@ that stays is the row's leaf. So each feature's value selects one word for every
 costs an AND of those.
 """
 
-import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tubeloss.learners.trees.structure import IS_CATEGORY, KNOWS_NAN, NAN_GOES_LEFT, Trees
 from tubeloss.maths.checks import Floats, Ints, Mask
+from tubeloss.storage.records import require
 
 # Past these, the tables are slower than the walk, or too large to be worth building.
 _MOST_FEATURES = 100
 _MOST_CELLS = 30_000_000
 _CACHE_BYTES = 2**18
 _FEW_ROWS = 4
-_IS_CATEGORY, _NAN_GOES_LEFT, _KNOWS_NAN = 1, 2, 8
 
 
 class _Splits(NamedTuple):
@@ -38,19 +38,19 @@ class _Splits(NamedTuple):
 
     def cuts(self) -> Floats:
         """Return the upper ends of the ranges of values that all these splits treat alike."""
-        if self.decision[0] & _IS_CATEGORY:
+        if self.decision[0] & IS_CATEGORY:
             return np.arange(-1.0, 32 * self.word_count.max())
         return np.unique(self.threshold)
 
     def go_left(self, cuts: Floats, words: Ints) -> Mask:
         """Return a row for each cut, one for larger values and one for NaN; a column a split."""
-        if self.decision[0] & _IS_CATEGORY:
+        if self.decision[0] & IS_CATEGORY:
             codes = np.r_[cuts, -1, -1].astype(np.int32)[:, None]
             is_listed = (codes >= 0) & (codes // 32 < self.word_count)
             word = words.take(self.first_word + codes // 32, mode="clip")
             return is_listed & (word >> (codes % 32) & 1 > 0)
-        knows_nan = self.decision & _KNOWS_NAN > 0
-        nan = np.where(knows_nan, self.decision & _NAN_GOES_LEFT > 0, self.threshold >= 0)
+        knows_nan = self.decision & KNOWS_NAN > 0
+        nan = np.where(knows_nan, self.decision & NAN_GOES_LEFT > 0, self.threshold >= 0)
         return np.vstack([cuts[:, None] <= self.threshold, np.zeros(len(nan), bool), nan])
 
 
@@ -65,19 +65,20 @@ class Scorer:
     outputs: int
 
     @classmethod
-    def build(cls, texts: list[str], columns: Ints | None, outputs: int) -> "Scorer | None":
+    def build(cls, boosters: list[Trees], columns: Ints | None, outputs: int) -> "Scorer | None":
         """Return the mean of the boosters. ``columns``, if any, are those that they were given."""
-        text = "".join(texts)
-        leaves = _numbers(text, "num_leaves", int)
+        joined = Trees._make(map(np.concatenate, zip(*boosters, strict=True)))
+        leaves = joined.leaves
         if leaves.max() > 64 or leaves.max() == 1:
             return None
-        splits, words, leaf_values = _parse(text, leaves)
+        splits, leaf_values = _as_bit_masks(joined)
         if columns is not None:
             splits = splits._replace(feature=columns[splits.feature])
         features = np.unique(splits.feature)
         if len(features) > _MOST_FEATURES:
             return None
         by_feature = [splits.take(splits.feature == feature) for feature in features]
+        require(all(np.ptp(part.decision & IS_CATEGORY) == 0 for part in by_feature), "a split")
         cuts = [part.cuts() for part in by_feature]
         sizes = np.array([len(part) + 2 for part in cuts])
         if sizes @ [max(len(part.tree), len(leaves)) for part in by_feature] > _MOST_CELLS:
@@ -87,12 +88,12 @@ class Scorer:
         padded = np.full((len(features), 2 ** int(sizes.max() - 2).bit_length()), np.inf)
         ends = np.cumsum(sizes)
         for i, part in enumerate(by_feature):
-            kept = np.where(part.go_left(cuts[i], words), every_leaf, part.kept_leaves)
+            kept = np.where(part.go_left(cuts[i], joined.words), every_leaf, part.kept_leaves)
             trees, firsts = np.unique(part.tree, return_index=True)
             table[ends[i] - sizes[i] : ends[i], trees] = np.bitwise_and.reduceat(kept, firsts, 1)
             padded[i, : len(cuts[i])] = cuts[i]
         rows = (ends - sizes)[:, None], ends[:, None] - 1
-        return cls(features, padded, *rows, table, leaf_values / len(texts), outputs)
+        return cls(features, padded, *rows, table, leaf_values / len(boosters), outputs)
 
     def predict(self, X: Floats) -> Floats:
         rows = self._table_rows(X[:, self.features].T.astype(float, order="C"))
@@ -129,13 +130,13 @@ class Scorer:
         return left
 
 
-def _parse(text: str, leaves: Ints) -> tuple[_Splits, Ints, Floats]:
-    """Return the splits, the words of their categories, and each tree's leaves from the left."""
-    count, width = len(leaves), int(leaves.max())
+def _as_bit_masks(trees: Trees) -> tuple[_Splits, Floats]:
+    """Return the splits, and each tree's leaves from the left."""
+    leaves, count, width = trees.leaves, len(trees.leaves), int(trees.leaves.max())
     is_split = np.arange(width - 1) < leaves[:, None] - 1
     # In a tree's row, split i stands at i, and leaf j, which LightGBM writes as ~j, at ~j too.
     left, right = np.full((2, count, width - 1), -1)
-    left[is_split], right[is_split] = (_numbers(text, f"{s}_child", int) for s in ("left", "right"))
+    left[is_split], right[is_split] = trees.left_child, trees.right_child
     size, first = np.ones((count, 2 * width), int), np.zeros((count, 2 * width), int)
     # A split's children come after it, so one pass each way finds the leaves under each.
     for i in reversed(range(width - 1)):
@@ -149,22 +150,13 @@ def _parse(text: str, leaves: Ints) -> tuple[_Splits, Ints, Floats]:
         np.zeros((count, width)),
         np.nonzero(np.arange(width) < leaves[:, None]),
     )
-    leaf_values[t, first[t, ~leaf]] = _numbers(text, "leaf_value", float)
+    leaf_values[t, first[t, ~leaf]] = trees.leaf_value
 
     tree, split = np.nonzero(is_split)
     on_left, start = size[tree, left[tree, split]], first[tree, split]
     cleared = ((1 << on_left.astype(np.uint64)) - 1) << start.astype(np.uint64)
     kept = (~cleared).astype(np.min_scalar_type(2**width - 1))
-    decision = _numbers(text, "decision_type", int)
-    # Each tree counts its words from 0, and its splits on categories come in that order.
-    steps = np.diff(_numbers(text, "cat_boundaries", int))
-    word_count = np.zeros(len(tree), int)
-    word_count[decision & _IS_CATEGORY > 0] = steps[steps > 0]
-    feature, threshold = _numbers(text, "split_feature", int), _numbers(text, "threshold", float)
-    first_word = np.cumsum(word_count) - word_count
-    splits = _Splits(tree, feature, threshold, decision, first_word, word_count, kept)
-    return splits, _numbers(text, "cat_threshold", int), leaf_values
-
-
-def _numbers(text: str, key: str, kind: type) -> Any:
-    return np.array(" ".join(re.findall(f"\n{key}=(.*)", text)).split(), kind)
+    words = np.cumsum(trees.word_count) - trees.word_count, trees.word_count
+    return _Splits(
+        tree, trees.split_feature, trees.threshold, trees.decision_type, *words, kept
+    ), leaf_values

@@ -16,23 +16,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tubeloss.learners.objectives import CentreLoss
+from tubeloss.data.target import find_outliers
+from tubeloss.learners.objectives import Huber
 from tubeloss.learners.trees.library import Job, new_booster, train, trees_of
 from tubeloss.maths.checks import Floats
-from tubeloss.parts.target import find_strays
 
 _POLL_SECONDS = 0.2
 
 
 class Piece(NamedTuple):
-    """Rows in a job's columns, with standardised targets."""
+    """Rows in a job's columns, with the targets that the trees are to fit."""
 
     X: Floats
     y: Floats
     weight: Floats
 
-    def dealt(self, hands: int) -> list["Piece"]:
-        return [Piece._make(part[hand::hands].copy() for part in self) for hand in range(hands)]
+    def split(self, n_workers: int) -> list["Piece"]:
+        return [
+            Piece._make(part[worker::n_workers].copy() for part in self)
+            for worker in range(n_workers)
+        ]
 
 
 class ShardError(RuntimeError):
@@ -40,7 +43,7 @@ class ShardError(RuntimeError):
 
 
 def train_shard(
-    job: Job, loss: CentreLoss, pieces: list[Piece], threads: int, is_cancelled: Callable[[], bool]
+    job: Job, pieces: list[Piece], threads: int, is_cancelled: Callable[[], bool]
 ) -> str:
     """Return the trees, which are the same on every machine."""
     # -P keeps a stray module in the working folder from standing in for a library.
@@ -51,7 +54,7 @@ def train_shard(
         try:
             with suppress(BrokenPipeError):  # Its messages below say why it has ended.
                 count = sum(len(piece.y) for piece in pieces)
-                for message in [(job, loss, threads, count, pieces[0].X.shape[1]), *pieces, None]:
+                for message in [(job, threads, count, pieces[0].X.shape[1]), *pieces, None]:
                     pickle.dump(message, process.stdin, protocol=5)
                 process.stdin.flush()
             while process.poll() is None and not is_cancelled():
@@ -64,13 +67,13 @@ def train_shard(
         output.seek(0)
         errors.seek(0)
         if process.wait():
-            last_words = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
-            raise ShardError(f"LightGBM ended with status {process.returncode}. {last_words}")
+            last_line = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
+            raise ShardError(f"LightGBM ended with status {process.returncode}. {last_line}")
         return output.read().decode()
 
 
 def _serve() -> None:
-    job, loss, threads, count, width = pickle.load(sys.stdin.buffer)
+    job, threads, count, width = pickle.load(sys.stdin.buffer)
     rows, end = Piece(np.empty((count, width), np.float32), *np.empty((2, count))), 0
     while piece := pickle.load(sys.stdin.buffer):
         start, end = end, end + len(piece.y)
@@ -80,7 +83,7 @@ def _serve() -> None:
     # LightGBM prints to standard output, which must carry the trees alone.
     result = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    objective = loss.objective(rows.y, rows.weight, find_strays(rows.y))
+    objective = Huber(rows.y, rows.weight, rows.weight * ~find_outliers(rows.y))
     booster = new_booster(job, job.dataset(rows.X, threads), None, threads)
     with result:
         result.write(trees_of(train(job, booster, objective, np.arange(count))).encode())

@@ -1,0 +1,1 @@
+"""From raw bounds and held-out errors to intervals that cover their level."""

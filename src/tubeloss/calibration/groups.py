@@ -1,0 +1,95 @@
+"""A calibration for each group of a column, so that each is covered (Mondrian conformal)."""
+
+import warnings
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+
+from tubeloss.calibration.calibrator import Calibrator, Side
+from tubeloss.data.columns import Column
+from tubeloss.maths.checks import Floats, Ints, first_few
+from tubeloss.maths.conformal import rows_needed
+from tubeloss.storage.records import require, stored
+
+
+class SmallGroupWarning(UserWarning):
+    """A group has too few calibration rows for the level that was asked for."""
+
+
+def fewest_rows(level: float) -> int:
+    """With fewer rows, a group's interval would hang on its single worst error."""
+    return max(20, 2 * rows_needed(level) + 2)
+
+
+@stored("group_scores")
+@dataclass(frozen=True)
+class GroupScores:
+    """``scores`` holds a sorted run for each of ``labels``, and a last one for all other groups."""
+
+    column: Column
+    labels: list[str]
+    pooled: list[str]
+    scores: Floats
+    edges: Ints
+
+    @classmethod
+    def fit(
+        cls, column: Column, labels: pd.Categorical, scores: Floats, level: float
+    ) -> "GroupScores":
+        names = labels.categories
+        is_own = np.bincount(labels.codes, minlength=len(names)) >= fewest_rows(level)
+        run = np.where(is_own, np.cumsum(is_own) - 1, is_own.sum())[labels.codes]
+        if np.count_nonzero(run == is_own.sum()) < fewest_rows(level):
+            # Even together the small groups are too few, so they get the scores of all rows.
+            own = run < is_own.sum()
+            run, scores = (
+                np.r_[run[own], np.full(len(run), is_own.sum())],
+                np.r_[scores[own], scores],
+            )
+        edges = np.r_[0, np.cumsum(np.bincount(run))]
+        ordered = scores[np.lexsort((scores, run))]
+        return cls(column, list(names[is_own]), list(names[~is_own]), ordered, edges)
+
+    def check(self) -> None:
+        is_whole = self.edges[0] == 0 and self.edges[-1] == len(self.scores)
+        require(is_whole and len(self._runs) == len(self.labels) + 1, "a calibration by group")
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The calibration rows of each group that has a calibration of its own."""
+        return dict(zip(self.labels, np.diff(self.edges).tolist(), strict=False))
+
+    def factors(
+        self, calibrator: Calibrator, labels: pd.Categorical, level: float, side: Side = "both"
+    ) -> Floats:
+        """Return each row's factor. ``calibrator`` is the one made on all groups together."""
+        runs, run_of_label = np.unique(
+            self._index.get_indexer(labels.categories), return_inverse=True
+        )
+        scores = [self._runs[run] for run in runs]
+        names = [*self.labels, "the pooled groups"]
+        short = [names[run] for run in runs if len(self._runs[run]) < rows_needed(level)]
+        if short:
+            warnings.warn(
+                f"A {level * 100:g}% interval needs {rows_needed(level)} calibration rows in each "
+                f"{self.column.name}. Coverage is not promised for {first_few(short)}.",
+                SmallGroupWarning,
+                stacklevel=2,
+            )
+        factors = np.array([calibrator.factor_on(part, level, side) for part in scores])
+        return factors[run_of_label][labels.codes]
+
+    def reading_column(self) -> Column:
+        """The column with the spellings of its labels, for a reader of files."""
+        return replace(self.column, levels=self.labels + self.pooled)
+
+    @cached_property
+    def _runs(self) -> list[Floats]:
+        return [self.scores[start:end] for start, end in pairwise(self.edges)]
+
+    @cached_property
+    def _index(self) -> pd.Index:
+        return pd.Index(self.labels, dtype=object)

@@ -1,0 +1,1 @@
+"""From what users pass in to checked columns, encoded rows and folds."""

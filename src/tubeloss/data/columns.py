@@ -1,0 +1,160 @@
+"""One column's type, and its values as numbers."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import infer_dtype
+
+from tubeloss.data.times import ISO_DATE, on_wall_clock, parse_times, zone_name
+from tubeloss.maths.checks import Floats, first_few
+from tubeloss.storage.records import require, stored
+
+Kind = Literal["number", "category", "date", "duration", "text", "unused"]
+
+_KINDS: dict[str, Kind] = {
+    **dict.fromkeys(["floating", "integer", "mixed-integer-float", "decimal", "boolean"], "number"),
+    **dict.fromkeys(["datetime64", "datetime", "date", "period"], "date"),
+    **dict.fromkeys(["timedelta64", "timedelta", "time"], "duration"),
+}
+_DATE_FEATURES = 4
+_SAMPLE_ROWS = 20_000
+_FARTHEST = 1e30
+
+
+@stored("column")
+@dataclass(frozen=True)
+class Column:
+    name: str
+    kind: Kind
+    # Numbers are centred and scaled so that single precision keeps their differences.
+    centre: float = 0.0
+    spread: float = 1.0
+    levels: list[str] = field(default_factory=list)
+    zone: str = "UTC"
+
+    @classmethod
+    def infer(cls, name: str, cells: pd.Series) -> "Column":
+        kind = _kind_of(name, cells)
+        if kind == "unused":
+            return cls(name, kind)
+        if kind == "category":
+            codes, labels = labels_of(cells)
+            counts = pd.Series(np.bincount(codes[codes >= 0]), labels).groupby(level=0).sum()
+            if counts.max() == 1:  # An identifier: no value will come again.
+                return cls(name, "unused")
+            return cls(
+                name, kind, levels=list(counts.sort_values(ascending=False, kind="stable").index)
+            )
+        zone = (kind == "date" and zone_name(pd.DatetimeIndex(parse_times(cells)))) or "UTC"
+        sample = cells.iloc[:: 1 + len(cells) // _SAMPLE_ROWS]
+        values = cls(name, kind, zone=zone).measure(sample)[0]
+        values = np.unique(values[np.isfinite(values)])
+        if len(values) == 0:
+            return cls(name, kind, zone=zone)
+        centre = values[len(values) // 2]
+        spread = np.median(np.abs(values - centre)) or 1.0
+        return cls(name, kind, float(centre), float(spread), zone=zone)
+
+    def check(self) -> None:
+        # pandas would read a zone such as "dateutil/..." as the name of a file.
+        require("dateutil" not in self.zone and pd.Timestamp(0, tz=self.zone), "a time zone")
+
+    @property
+    def width(self) -> int:
+        return {"date": _DATE_FEATURES, "unused": 0}.get(self.kind, 1)
+
+    def encode(self, cells: pd.Series) -> tuple[list[Floats], list[str]]:
+        """Return this column's features, and its categories that training never saw."""
+        if self.kind == "category":
+            codes, labels = labels_of(cells)
+            known = self._codes
+            by_code = np.array([*(known.get(label, np.nan) for label in labels), np.nan])
+            return [by_code[codes]], [label for label in labels if label not in known]
+        first, *calendar = self.measure(cells)
+        return [scale(first, self.centre, self.spread), *calendar], []
+
+    @cached_property
+    def _codes(self) -> dict[str, int]:
+        return {label: code for code, label in enumerate(self.levels)}
+
+    def measure(self, cells: pd.Series) -> list[Floats]:
+        """Return numbers as they are, durations in seconds, and dates so with their calendar."""
+        if self.kind == "number" and cells.dtype.kind in "biuf":
+            return [_floats(cells)]
+        if self.kind == "date" and isinstance(cells.dtype, np.dtype) and cells.dtype.kind == "M":
+            return _calendar(cells.to_numpy())
+        parsed = self._parse(cells)
+        bad = parsed.isna().to_numpy() & cells.notna().to_numpy()
+        if bad.any():
+            rows = first_few(f"{row} ({cell})" for row, cell in cells[bad].items())
+            raise ValueError(f"Column {self.name!r} must hold {self.kind}s, but see rows {rows}.")
+        if self.kind == "number":
+            return [_floats(parsed)]
+        if self.kind == "duration":
+            return [_floats(parsed.dt.total_seconds())]
+        return _calendar(parsed.to_numpy())
+
+    def _parse(self, cells: pd.Series) -> pd.Series:
+        if self.kind == "number":
+            return pd.to_numeric(cells.astype(object), errors="coerce")
+        if self.kind == "duration":
+            text = cells if cells.dtype.kind == "m" else cells.astype(str)
+            return pd.to_timedelta(text, errors="coerce")
+        return on_wall_clock(parse_times(cells), self.zone)
+
+
+def _kind_of(name: str, cells: pd.Series) -> Kind:
+    if isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "biuf" and pd.notna(cells.iloc[0]):
+        return "number"
+    present = cells.notna().to_numpy()
+    if not present.any():
+        return "unused"
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        return "category"
+    inferred = infer_dtype(cells, skipna=True)
+    if inferred == "complex":
+        raise ValueError(f"Complex data not supported: see column {name!r}.")
+    is_like_a_date = inferred == "string" and ISO_DATE.fullmatch(cells.iloc[present.argmax()])
+    if is_like_a_date and parse_times(cells).count() == present.sum():
+        return "date"
+    return _KINDS.get(inferred, "category")
+
+
+def labels_of(cells: pd.Series) -> tuple[Any, list[str]]:
+    """Return codes (-1 for missing) and their labels. 7, 7.0 and "7" are one label."""
+    try:
+        codes, values = cells.array.factorize()
+    except TypeError:  # Lists or dicts in cells.
+        codes, values = pd.factorize(cells.map(str, na_action="ignore"))
+    labels = [
+        str(int(value) if isinstance(value, float) and value.is_integer() else value)
+        for value in values.to_numpy(object).tolist()
+    ]
+    return codes, labels
+
+
+def scale(values: Floats, centre: Any, spread: Any) -> Floats:
+    with np.errstate(over="ignore"):
+        scaled = values - centre
+        scaled /= spread
+    return np.clip(scaled, -_FARTHEST, _FARTHEST, out=scaled)
+
+
+def _calendar(times: Any) -> list[Floats]:
+    """Return seconds since 1970, the hour, the weekday (Monday is 0) and the day of the year."""
+    days, day = times.astype("datetime64[D]"), np.timedelta64(1, "D")
+    seconds = (times - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+    weekday = ((days - np.datetime64(0, "D")) / day + 3) % 7
+    return [
+        seconds,
+        seconds % 86_400 / 3600,
+        weekday,
+        (days - days.astype("datetime64[Y]")) / day + 1,
+    ]
+
+
+def _floats(cells: pd.Series) -> Floats:
+    return np.asarray(cells.to_numpy(float, na_value=np.nan))

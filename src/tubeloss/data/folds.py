@@ -1,0 +1,105 @@
+"""Which rows are held out together."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from tubeloss.maths.checks import Ints, Mask
+
+# Twenty folds merge evenly into 2, 4, 5 or 10.
+N_FOLDS = 20
+_TRAINING = -1
+# With fewer distinct rows than this, equal rows are the same few cases seen again, not copies.
+_FEWEST_ORIGINALS = 20
+
+
+@dataclass(frozen=True)
+class Folds:
+    """A fold number for each row.
+
+    Either every row is held out in turn, or there is one holdout: the rows numbered -1 train
+    and all the others are held out at once.
+    """
+
+    ids: Ints
+
+    @classmethod
+    def at_random(cls, groups: Ints, rng: np.random.Generator) -> "Folds":
+        """Deal out groups (numbered from 0) in a random order, large ones first."""
+        sizes = np.bincount(groups)
+        order = rng.permutation(np.flatnonzero(sizes))
+        order = order[np.argsort(-sizes[order], kind="stable")]
+        fold_of_group = np.empty(len(sizes), np.int8)
+        fold_of_group[order] = np.arange(len(order)) % N_FOLDS
+        return cls(fold_of_group[groups])
+
+    @property
+    def is_holdout(self) -> bool:
+        return bool(self.ids.min() == _TRAINING)
+
+    @property
+    def held(self) -> Ints:
+        """The rows that get a held-out prediction."""
+        return np.flatnonzero(self.ids != _TRAINING)
+
+    @property
+    def training(self) -> Ints:
+        """The rows that some fit is trained on."""
+        return np.flatnonzero(self.ids == _TRAINING) if self.is_holdout else self.held
+
+    def one_holdout(self, share: float) -> "Folds":
+        """Hold out whole folds with about this share of the rows, and train on the rest."""
+        if self.is_holdout or self.ids.min() == self.ids.max():
+            return self
+        sizes = np.bincount(self.ids)
+        used = np.flatnonzero(sizes)
+        tail_shares = np.cumsum(sizes[used][::-1])[::-1] / len(self.ids)
+        first = used[1 + np.argmin(np.abs(tail_shares[1:] - share))]
+        return Folds(np.where(self.ids >= first, self.ids - first, _TRAINING))
+
+    def masks(self, k: int) -> Mask:
+        """Return a column for each of up to ``k`` folds, true in that fold's rows."""
+        merged = self.ids % k
+        return merged[:, None] == np.unique(merged)
+
+    def splits(self, k: int) -> list[tuple[Ints, Ints]]:
+        """Return up to ``k`` pairs of training rows and held-out rows."""
+        if self.is_holdout:
+            masks = [self.ids != _TRAINING]
+        else:
+            merged = self.ids % k
+            masks = [merged == fold for fold in np.flatnonzero(np.bincount(merged))]
+        return [(np.flatnonzero(~mask), np.flatnonzero(mask)) for mask in masks]
+
+
+def find_copies(feature_hashes: Ints, row_hashes: Ints) -> Ints:
+    """Number the rows from 0, in order, with one number for all copies of a row.
+
+    A copy in another fold would give its target away. Rows with equal features are not copies
+    when their targets differ: they are separate draws, and new rows will be like them.
+    """
+    n = len(row_hashes)
+    distinct = 1 + np.count_nonzero(np.diff(np.sort(feature_hashes)))
+    if distinct == n or distinct < _FEWEST_ORIGINALS:
+        return np.arange(n, dtype=np.int32)
+    cells = pd.factorize(feature_hashes)[0]
+    targets_in_cell = np.bincount(cells[~pd.Index(row_hashes).duplicated()])
+    is_single = targets_in_cell[cells] == 1
+    return np.asarray(pd.factorize(np.where(is_single, cells, n + np.arange(n)))[0])
+
+
+def join_groups(first: Ints, second: Ints) -> Ints:
+    """Return the groups that keep together every group of both numberings."""
+    offset = first.max() + 1
+    size = offset + second.max() + 1
+    links = coo_array((np.ones(len(first), bool), (first, offset + second)), shape=(size, size))
+    return np.asarray(connected_components(links, directed=False)[1][first])
+
+
+def few_of_each(groups: Ints, wanted: int = 100) -> Ints:
+    """Return the first rows of each group: one each, or as many as make up ``wanted`` rows."""
+    place = pd.Series(groups).groupby(groups).cumcount().to_numpy()
+    return np.flatnonzero(place < wanted / np.count_nonzero(place == 0))

@@ -1,0 +1,60 @@
+"""The column that a model is calibrated by, and each row's group in it."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tubeloss.data.columns import Column, labels_of
+from tubeloss.maths.checks import first_few
+
+_MISSING = "(missing)"
+
+
+def group_column(name: str, cells: pd.Series) -> Column:
+    kind = Column.infer(name, cells).kind
+    if kind not in ("number", "category"):
+        found = "no value twice" if kind == "unused" else f"{kind}s"
+        raise ValueError(f"Cannot calibrate by {name!r}: it must name groups, but holds {found}.")
+    return Column(name, kind)
+
+
+def group_labels(column: Column, cells: pd.Series) -> pd.Categorical:
+    # True, 1 and 1.0 are one group, as a file cannot tell them apart.
+    values = pd.Series(column.measure(cells)[0]) if column.kind == "number" else cells
+    codes, labels = labels_of(values)
+    merged, distinct = pd.factorize(np.array([*labels, _MISSING], object))
+    return pd.Categorical.from_codes(merged[codes], distinct).remove_unused_categories()
+
+
+def as_calibration_groups(
+    calibrate_by: Any, frame: pd.DataFrame, is_named: bool
+) -> tuple[Column, pd.Categorical]:
+    """Return the column to calibrate by, and each row's label in it."""
+    if np.ndim(calibrate_by) == 0:
+        name = str(calibrate_by)
+        if name not in frame.columns:
+            raise ValueError(f"calibrate_by={name!r} is not among {first_few(frame.columns, 10)}.")
+        cells = frame[name]
+    else:
+        name = str(getattr(calibrate_by, "name", None) or "")
+        if not (name and is_named and len(calibrate_by) == len(frame)):
+            raise ValueError(
+                "calibrate_by must be a column's name or, with a data frame, a named series "
+                f"with a label for each of the {len(frame)} rows."
+            )
+        cells = calibrate_by if isinstance(calibrate_by, pd.Series) else calibrate_by.to_pandas()
+        if name in frame.columns and not _same_labels(cells, frame[name]):
+            raise ValueError(
+                f"calibrate_by is named {name!r}, like a column of X with other values, which "
+                "would be read in its place when predicting. Give it a name of its own."
+            )
+    column = group_column(name, cells)
+    return column, group_labels(column, cells)
+
+
+def _same_labels(first: pd.Series, second: pd.Series) -> bool:
+    spelled = (
+        np.array([*labels, ""], object)[codes] for codes, labels in map(labels_of, [first, second])
+    )
+    return bool(np.array_equal(*spelled))

@@ -1,0 +1,92 @@
+"""Check what users pass as features, target, weights and groups."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import issparse
+from sklearn.utils.validation import check_array, column_or_1d
+
+from tubeloss.maths.checks import Floats, Ints, as_vectors, first_few
+
+
+def is_table(X: Any) -> bool:
+    return hasattr(X, "columns")
+
+
+def as_frame(X: Any) -> pd.DataFrame:
+    """Return any table or matrix as a pandas frame with distinct, text column names."""
+    if not is_table(X):
+        if isinstance(X, list | tuple):
+            X = np.array(X, dtype=object)  # Mixed rows must not all turn into text.
+        matrix = check_array(
+            X.toarray() if issparse(X) else X,
+            dtype=None,
+            ensure_all_finite=False,
+            ensure_min_samples=0,
+        )
+        return pd.DataFrame(matrix, columns=_positions(matrix.shape[1]), copy=False)
+    frame = X if isinstance(X, pd.DataFrame) else X.to_pandas()
+    if frame.columns.inferred_type != "string" or frame.columns.hasnans:
+        frame = frame.copy(deep=False)
+        frame.columns = pd.Index([str(name) for name in frame.columns])
+    if (names := frame.columns).has_duplicates:
+        raise ValueError(f"Column names are repeated: {first_few(names[names.duplicated()])}.")
+    return frame
+
+
+@lru_cache(maxsize=8)
+def _positions(count: int) -> pd.Index:
+    return pd.Index([str(position) for position in range(count)])
+
+
+def as_target(y: Any, n_rows: int) -> tuple[Floats, str | None]:
+    """Return the target as floats, and its column name if it has one."""
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    name = y.columns[0] if is_table(y) else getattr(y, "name", None)
+    name = None if name in (None, "") else str(name)
+    label = "The target y" if name is None else f"The target {name!r}"
+    cells = pd.Series(column_or_1d(np.asarray(y), warn=True), copy=False)
+    if len(cells) == 0 or n_rows == 0:
+        raise ValueError(f"{label} or its table has no rows.")
+    if len(cells) != n_rows:
+        raise ValueError(f"{label} has {len(cells)} rows, but X has {n_rows}.")
+    if cells.dtype.kind in "mM":
+        raise ValueError(f"{label} must be numeric, but holds dates or durations.")
+    numbers = cells if cells.dtype.kind in "biuf" else pd.to_numeric(cells, errors="coerce")
+    values = numbers.to_numpy(float)
+    bad = np.flatnonzero(~np.isfinite(values))
+    if len(bad):
+        index = y.index if isinstance(y, pd.Series | pd.DataFrame) else cells.index
+        rows = first_few(f"{index[i]} ({cells[i]})" for i in bad)
+        raise ValueError(
+            f"{label} must be numeric and finite, but is text, NaN or infinite in "
+            f"{len(bad)} of {n_rows} rows: {rows}."
+        )
+    return values, name
+
+
+def as_weights(sample_weight: Any, n_rows: int) -> Floats:
+    if sample_weight is None:
+        return np.broadcast_to(1.0, n_rows)
+    if np.asarray(sample_weight).shape not in [(), (n_rows,)]:
+        raise ValueError(f"sample_weight must hold one number for each of the {n_rows} rows.")
+    weight, _ = as_vectors(sample_weight=sample_weight, rows=np.ones(n_rows))
+    if weight.min() < 0:
+        rows = first_few(np.flatnonzero(weight < 0))
+        raise ValueError(f"sample_weight is negative in rows {rows}.")
+    if weight.max() == 0:
+        raise ValueError("Every sample_weight is zero; at least one must be above zero.")
+    return weight
+
+
+def as_fold_groups(groups: Any, n_rows: int) -> Ints:
+    labels = np.asarray(groups)
+    if labels.shape != (n_rows,):
+        raise ValueError(f"groups must hold one label for each of the {n_rows} rows.")
+    codes = np.asarray(pd.factorize(labels)[0])
+    if codes.min() < 0:
+        raise ValueError(f"groups is missing in rows {first_few(np.flatnonzero(codes < 0))}.")
+    return codes

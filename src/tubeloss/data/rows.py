@@ -1,0 +1,54 @@
+"""Encoded training rows, as every learner takes them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tubeloss.maths.checks import Floats, Ints, Mask
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Training rows: encoded features, a standardised target and weights with mean 1."""
+
+    X: Floats
+    y: Floats
+    weight: Floats
+    categorical: Mask
+    is_outlier: Mask
+    is_copy: Mask
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    @property
+    def typical_weight(self) -> Floats:
+        """The weights with outliers at zero, for measuring the usual size of an error."""
+        return self.weight * ~self.is_outlier
+
+    def take(self, index: Ints) -> "Rows":
+        """Select rows by sorted, distinct positions."""
+        if len(index) == len(self):
+            return self
+        return Rows(
+            self.X[index],
+            self.y[index],
+            self.weight[index],
+            self.categorical,
+            self.is_outlier[index],
+            self.is_copy[index],
+        )
+
+    def ordinary(self, index: Ints) -> Ints:
+        """Leave out outliers and copies, which mislead any least-squares fit."""
+        kept = index[~(self.is_outlier | self.is_copy)[index]]
+        return kept if len(kept) else index
+
+
+def sample_of(index: Ints, size: int, rng: np.random.Generator) -> Ints:
+    """Return at most ``size`` of the positions, in order."""
+    return index if len(index) <= size else np.sort(rng.choice(index, size, replace=False))
+
+
+def new_seed(rng: np.random.Generator) -> int:
+    return int(rng.integers(2**31 - 1))

@@ -1,1 +1,0 @@
-"""The scikit-learn estimators: parts composed with a learner."""

@@ -1,0 +1,1 @@
+"""The size of the errors around a centre, and the tube that holds them."""

@@ -1,0 +1,1 @@
+"""The point prediction of the default learner: several members, stacked."""

@@ -1,0 +1,86 @@
+"""Target encoding: a category with many levels becomes each level's mean target.
+
+Trees learn thousands of levels slowly and badly, and the other members see only the commonest.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tubeloss.data.folds import N_FOLDS, Folds
+from tubeloss.data.rows import Rows
+from tubeloss.maths.checks import Floats, Ints
+from tubeloss.storage.records import stored
+
+_MOST_PLAIN_LEVELS = 255
+
+
+@stored("target_encoding")
+@dataclass(frozen=True)
+class TargetEncoding:
+    """For each of ``columns``, a table with a row for each code and a last one for NaN.
+
+    A row holds the level's shrunken mean, which takes the code's place, and its rough size.
+    """
+
+    columns: Ints
+    tables: list[Floats]
+
+    def apply(self, X: Floats) -> Floats:
+        encoded = np.empty((len(X), X.shape[1] + len(self.columns)), X.dtype)
+        encoded[:, : X.shape[1]] = X
+        for i, (column, table) in enumerate(zip(self.columns, self.tables, strict=True)):
+            encoded[:, [column, X.shape[1] + i]] = table[_codes(X[:, column], len(table))]
+        return encoded
+
+
+def fit_target_encoding(
+    rows: Rows, folds: Folds, groups: Ints, rng: np.random.Generator
+) -> tuple[TargetEncoding | None, Rows]:
+    """Return the means, and the rows with means that leave out each row's own fold."""
+    highest = {c: np.fmax.reduce(rows.X[:, c]) for c in np.flatnonzero(rows.categorical)}
+    columns = np.array([c for c, code in highest.items() if code >= _MOST_PLAIN_LEVELS], int)
+    if len(columns) == 0:
+        return None, rows
+    train = folds.training
+    fold = Folds.at_random(groups[train], rng).ids if folds.is_holdout else folds.ids
+    y = np.clip(rows.y[train], *np.quantile(rows.y[train], [0.01, 0.99]))
+    weight = (rows.weight * ~rows.is_copy)[train] + 1e-12
+    y = y - np.average(y, weights=weight)
+    tables, crossed = [], []
+    for column in columns:
+        size = int(highest[column]) + 3
+        codes = _codes(rows.X[train, column], size)
+        cell = codes * N_FOLDS + fold
+        mass, total = (np.bincount(cell, w, size * N_FOLDS) for w in (weight, weight * y))
+        level_mass, level_total = (v.reshape(size, N_FOLDS).sum(axis=1) for v in (mass, total))
+        prior = _prior_rows(level_mass, level_total, float(weight @ y**2))
+        tables.append(_features(level_mass, level_total, prior))
+        others = level_mass[codes] - mass[cell], level_total[codes] - total[cell]
+        crossed.append(_features(*others, prior))
+    means, width = TargetEncoding(columns, tables), rows.X.shape[1]
+    X, categorical = means.apply(rows.X), np.pad(rows.categorical, (0, len(columns)))
+    for i, column in enumerate(columns):
+        X[train, column], X[train, width + i] = crossed[i].T
+    categorical[columns] = False
+    return means, replace(rows, X=X, categorical=categorical)
+
+
+def _codes(values: Floats, size: int) -> Ints:
+    """A level that these rows lack gets the table's empty row, the last but one."""
+    return np.where(np.isnan(values), size - 1, np.minimum(values, size - 2)).astype(int)
+
+
+def _features(mass: Floats, total: Floats, prior: float) -> Floats:
+    # An exact size would name the level, and its mean without a fold would then tell that fold's.
+    rough_size = np.floor(np.log2(np.maximum(mass, 0) + 1.5))
+    return np.column_stack([total / (mass + prior), rough_size]).astype(np.float32)
+
+
+def _prior_rows(mass: Floats, total: Floats, squares: float) -> float:
+    """Return the variance within levels over that between them, by the method of moments."""
+    mass, total = mass[mass > 1e-6], total[mass > 1e-6]
+    explained, n = (total**2 / mass).sum(), mass.sum()
+    within = max(squares - explained, 0) / max(n - len(mass), 1)
+    between = (explained - (len(mass) - 1) * within) / max(n - mass @ mass / n, 1)
+    return float(np.clip(within / max(between, 1e-12), 0.05, 100))

@@ -1,1 +1,0 @@
-"""Pieces that estimators compose. Each has one job and can be stored in a model file."""

@@ -1,0 +1,1 @@
+"""Forecasters that see one window of one series, and nothing else."""

@@ -1,0 +1,1 @@
+"""Model files and pickles: plain, versioned data, checked when it is opened."""

@@ -1,0 +1,117 @@
+"""The model file: a zip of a JSON manifest, ``.npy`` arrays and text. Nothing is pickled."""
+
+import hashlib
+import io
+import json
+import math
+import os
+import zipfile
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from tubeloss import __version__
+from tubeloss.storage.atomic import replacing
+from tubeloss.storage.migrations import ModelFileError, check_version
+
+MAX_UNPACKED_BYTES = 2**30
+_MANIFEST = "manifest.json"
+_MANIFEST_CHECKSUM = "manifest.sha256"
+_PACKED = ("params", "fitted")
+_LONGEST_INLINE_TEXT = 200
+
+
+def write_archive(path: str | os.PathLike[str], state: dict[str, Any]) -> None:
+    """``state`` holds the ``format_version``, the ``kind``, and plain ``params`` and ``fitted``."""
+    members: dict[str, bytes] = {}
+    manifest = state | {key: _pack(state[key], members) for key in _PACKED}
+    checksums = {name: _checksum(data) for name, data in members.items()}
+    manifest |= {"format": "tubeloss", "written_by": __version__, "checksums": checksums}
+    members[_MANIFEST] = json.dumps(manifest, allow_nan=False).encode()
+    members[_MANIFEST_CHECKSUM] = _checksum(members[_MANIFEST]).encode()
+    _check_size(path, sum(map(len, members.values())))
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, data in members.items():
+            # ZipInfo's fixed date makes equal models equal files.
+            archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED, compresslevel=3)
+
+
+def read_archive(path: object, archive: zipfile.ZipFile) -> dict[str, Any]:
+    """Verify the checksums, and return the state as it was written."""
+    _check_size(path, sum(member.file_size for member in archive.infolist()))
+    manifest_bytes = archive.read(_MANIFEST)
+    manifest = json.loads(manifest_bytes)
+    if manifest["format"] != "tubeloss":
+        raise ValueError("its manifest is another program's")
+    check_version(manifest["format_version"], path)
+    checksums = {_MANIFEST: archive.read(_MANIFEST_CHECKSUM).decode(), **manifest["checksums"]}
+    members = {name: archive.read(name) for name in checksums}
+    for name, data in members.items():
+        if _checksum(data) != checksums[name]:
+            raise ValueError(f"the checksum of {name} does not match")
+    return manifest | {key: _unpack(manifest[key], members) for key in _PACKED}
+
+
+def _check_size(path: object, size: int) -> None:
+    if size > MAX_UNPACKED_BYTES:
+        raise ModelFileError(f"{path} unpacks to {size:,} bytes; the limit for a model is 1 GiB.")
+
+
+def _checksum(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _pack(value: Any, members: dict[str, bytes]) -> Any:
+    def member(suffix: str, data: bytes) -> str:
+        name = f"{len(members)}.{suffix}"
+        members[name] = data
+        return name
+
+    match value:
+        case np.ndarray():
+            buffer = io.BytesIO()
+            np.save(buffer, value, allow_pickle=False)
+            return {"array": member("npy", buffer.getvalue())}
+        case np.generic():
+            return _pack(value.item(), members)
+        case os.PathLike():
+            return os.fspath(value)
+        case str() if len(value) > _LONGEST_INLINE_TEXT:
+            return {"text": member("txt", value.encode())}
+        case float() if not math.isfinite(value):
+            return {"float": repr(value)}
+        case None | str() | int() | float():
+            return value
+        case list():
+            return [_pack(item, members) for item in value]
+        case tuple():
+            return {"tuple": _pack(list(value), members)}
+        case dict():
+            return {"dict": {key: _pack(item, members) for key, item in value.items()}}
+        case SimpleNamespace(tag=tag):
+            fields = {name: item for name, item in vars(value).items() if name != "tag"}
+            return {"class": tag, "fields": _pack(fields, members)}
+    raise ValueError(
+        f"A {type(value).__name__} cannot be stored without pickle, which model files never "
+        "use. Save this model with joblib.dump(model, path) and open it with joblib.load."
+    )
+
+
+def _unpack(node: Any, members: dict[str, bytes]) -> Any:
+    match node:
+        case {"array": name}:
+            return np.load(io.BytesIO(members[name]), allow_pickle=False)
+        case {"text": name}:
+            return members[name].decode()
+        case {"float": text}:
+            return float(text)
+        case {"tuple": items}:
+            return tuple(_unpack(items, members))
+        case {"dict": items}:
+            return {key: _unpack(item, members) for key, item in items.items()}
+        case {"class": tag, "fields": fields}:
+            return SimpleNamespace(tag=tag, **_unpack(fields, members))
+        case list():
+            return [_unpack(item, members) for item in node]
+    return node

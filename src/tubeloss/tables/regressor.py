@@ -1,0 +1,129 @@
+"""The default estimator for tables."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.frozen import FrozenEstimator
+from sklearn.utils import _safe_indexing
+
+from tubeloss.data.folds import Folds
+from tubeloss.data.inputs import is_table
+from tubeloss.data.sample import Features, Sample
+from tubeloss.data.schema import Schema, require_columns
+from tubeloss.learners.base import Learned, LossSettings
+from tubeloss.learners.bounds.tube import BoundsLearner
+from tubeloss.learners.default import fit_default_model
+from tubeloss.learners.plans import LARGE_TABLE, PRESETS, make_plan, rows_worth_fitting
+from tubeloss.maths.checks import check_choice
+from tubeloss.maths.loss import Tube
+from tubeloss.tables.base import BaseTubeRegressor
+from tubeloss.tables.wrapped import WrappedTube, fit_wrapped_tube
+from tubeloss.threads import Workers
+
+
+class TubeRegressor(BaseTubeRegressor):
+    """Prediction intervals for a table: a centre, Tube-loss bounds around it, and calibration.
+
+    Parameters
+    ----------
+    confidence_level : float, default=0.9
+        The share of new rows that the intervals should cover.
+    preset : {"default", "fast"}
+        "fast" takes a small part of the time and gives wider intervals.
+    estimator : regressor, optional
+        Your own point model as the centre. It is cloned and cross-fitted, unless it is a
+        ``FrozenEstimator``: that is used as it is, and the rows must be new to it.
+    r : float or "auto"
+        Where the split point lies between the bounds. "auto" shifts the tube to where the
+        residuals are dense.
+    delta : float or "auto"
+        The width penalty. "auto" sets it when held-out coverage is above the level.
+    calibration : {"auto", "cross", "split", "none"}
+        "cross" calibrates on out-of-fold errors. "split" sets rows aside and has the exact
+        guarantee. "auto" is "cross" up to 50,000 rows. "none" gives the raw bounds.
+    limits : "auto" or (low, high)
+        Limits of the target, with None for no limit. "auto" is a floor at 0 when no training
+        or calibration target is negative.
+    n_jobs : int, optional
+        Threads, for every library. By default, all that the CPU quota allows.
+    random_state : int, optional
+
+    Attributes
+    ----------
+    r_, delta_ : float
+        The values that were used.
+    held_out_ : HeldOut or None
+        ``rows``, ``coverage`` and ``mean_width`` of a check on held-out rows.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = TubeRegressor(random_state=0).fit(X[:350], y[:350])
+    >>> model.predict_interval(X[350:]).shape
+    (92, 2)
+    """
+
+    _kind = "table"
+
+    def __init__(
+        self,
+        confidence_level: float = 0.9,
+        *,
+        preset: str = "default",
+        estimator: Any = None,
+        r: float | str = "auto",
+        delta: float | str = 0.0,
+        calibration: str = "auto",
+        limits: Any = "auto",
+        n_jobs: int | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.confidence_level = confidence_level
+        self.preset = preset
+        self.estimator = estimator
+        self.r = r
+        self.delta = delta
+        self.calibration = calibration
+        self.limits = limits
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def _learn(
+        self, sample: Sample, settings: LossSettings, rng: np.random.Generator, workers: Workers
+    ) -> Learned:
+        check_choice("preset", self.preset, PRESETS)
+        train_remotely = self._remote_tree_trainer(sample)
+        n_rows = max(len(sample.rows), LARGE_TABLE + 1) if train_remotely else len(sample.rows)
+        plan = make_plan(self.preset, n_rows, needs_folds=sample.method == "cross")
+        folds = Folds.at_random(sample.fold_groups, rng)
+        if plan.holdout and not isinstance(self.estimator, FrozenEstimator):
+            folds = folds.one_holdout(plan.holdout)
+        learner = BoundsLearner(settings, plan)
+        if self.estimator is None:
+            rows, groups = sample.rows, sample.fold_groups
+            return fit_default_model(rows, folds, groups, learner, rng, workers, train_remotely)
+        return fit_wrapped_tube(self.estimator, sample, folds, learner, rng, workers)
+
+    def _most_rows(self, n_rows: int, method: str) -> int:
+        return (
+            rows_worth_fitting(n_rows) if self.estimator is None and method == "split" else n_rows
+        )
+
+    def _remote_tree_trainer(self, sample: Sample) -> Any:
+        """On a cluster, return what trains the centre's trees there."""
+        return None
+
+    def _raw_tube(self, model: Any, features: Features, workers: Workers) -> Tube:
+        if isinstance(model, WrappedTube):
+            return model.predict(features, workers)
+        return super()._raw_tube(model, features, workers)
+
+    def _as_given(self, X: Any, schema: Schema) -> Any:
+        if self.estimator is None:
+            return None
+        if not (is_table(X) and schema.is_named):
+            return X
+        names = [str(name) for name in X.columns]
+        require_columns(schema.names, names)
+        return _safe_indexing(X, [names.index(name) for name in schema.names], axis=1)

@@ -1,0 +1,115 @@
+"""Intervals for a score of two texts."""
+
+from dataclasses import replace
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tubeloss.data.columns import Column
+from tubeloss.data.folds import Folds
+from tubeloss.data.sample import Sample
+from tubeloss.data.schema import Schema
+from tubeloss.extras import needs_extra
+from tubeloss.learners.base import Learned, LossSettings
+from tubeloss.maths.checks import Floats, Ints, check_count, first_few
+from tubeloss.tables.base import BaseTubeRegressor
+from tubeloss.tables.neural import NeuralTubeRegressor
+from tubeloss.text.encoders import DEFAULT_ENCODER, open_encoder
+from tubeloss.text.pairs import DETAILS, IDENTITY, encode_pairs
+from tubeloss.threads import Workers, thread_count
+
+_HIDDEN = (32, 32)
+
+
+class TextPairTubeRegressor(BaseTubeRegressor):
+    """Predict a score for two texts, such as their similarity, with an interval.
+
+    ``X`` has two columns of text, and their order does not matter. It needs the text extra.
+
+    Parameters
+    ----------
+    encoder : str, path or callable
+        A model that fastembed knows, a Hugging Face repository or a folder with
+        ``onnx/model.onnx``, or a function from a list of texts to an array of vectors.
+    n_members : int, default=5
+        Tube networks in the ensemble.
+    device : str, default="auto"
+        Where the networks train, as in `NeuralTubeRegressor`.
+    confidence_level, r, delta, calibration, limits, n_jobs, random_state
+        As in `TubeRegressor`.
+    """
+
+    _kind = "text_pair"
+    _identity = IDENTITY
+
+    def __init__(
+        self,
+        confidence_level: float = 0.9,
+        *,
+        encoder: Any = DEFAULT_ENCODER,
+        n_members: int = 5,
+        device: str = "auto",
+        r: float | str = "auto",
+        delta: float | str = 0.0,
+        calibration: str = "auto",
+        limits: Any = "auto",
+        n_jobs: int | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.confidence_level = confidence_level
+        self.encoder = encoder
+        self.n_members = n_members
+        self.device = device
+        self.r = r
+        self.delta = delta
+        self.calibration = calibration
+        self.limits = limits
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def _infer_schema(self, frame: pd.DataFrame, is_named: bool) -> Schema:
+        # Whatever can fail should do so before the slow embedding.
+        self._import_stored_classes()
+        check_count("n_members", self.n_members)
+        if frame.shape[1] != 2:
+            raise ValueError(f"X must have two columns of text; it has {first_few(frame.columns)}.")
+        for name, cells in frame.items():
+            if cells.dtype.kind in "biufmM":
+                raise ValueError(f"Column {name!r} must hold text, but holds {cells.dtype}.")
+        return Schema([Column(str(name), "text") for name in frame.columns], is_named)
+
+    def _encode(self, schema: Schema, frame: pd.DataFrame, rows: Ints | None = None) -> Floats:
+        pairs = frame[schema.names] if rows is None else frame[schema.names].iloc[rows]
+        if len(pairs) == 0:
+            return np.empty((0, DETAILS.start), np.float32)
+        return encode_pairs(pairs, open_encoder(self.encoder, thread_count(self.n_jobs)))
+
+    def _learn(
+        self, sample: Sample, settings: LossSettings, rng: np.random.Generator, workers: Workers
+    ) -> Learned:
+        from tubeloss.text.learner import PairTube, fit_pair_kernel
+
+        kernel, rows = fit_pair_kernel(
+            sample.rows, Folds.at_random(sample.fold_groups, rng), rng, workers
+        )
+        # Few inputs need fewer steps than a table's network takes.
+        steps = int(np.clip(15 * np.sqrt(len(rows)), 200, 10_000))
+        networks = NeuralTubeRegressor(
+            n_members=self.n_members,
+            hidden_layer_sizes=_HIDDEN,
+            max_steps=steps,
+            device=self.device,
+        )
+        learned = networks._train("skewed", replace(sample, rows=rows), settings, rng, workers)
+        return learned._replace(model=PairTube(kernel, learned.model))
+
+    def _encoded_width(self) -> int:
+        return int(self.fitted_.model.kernel.encoded_width)
+
+    def _import_stored_classes(self) -> None:
+        with needs_extra("text"):
+            import_module("torch")
+        import_module("tubeloss.learners.networks.mlp")
+        import_module("tubeloss.text.learner")
