@@ -9,7 +9,9 @@ from scipy import stats
 from tubeloss import calibrate, metrics
 from tubeloss.calibration.calibrator import Calibrator
 from tubeloss.calibration.grid import Grid
+from tubeloss.maths.bands import Bands
 from tubeloss.maths.conformal import conformal_rank, rows_needed
+from tubeloss.maths.loss import Tube
 
 
 @pytest.mark.parametrize(("n", "level"), [(9, 0.9), (14, 0.9), (30, 0.8), (50, 0.95)])
@@ -41,9 +43,13 @@ def test_any_bounds_give_nested_intervals_that_cover_the_rank(seed, r, on_grid):
     y = rng.poisson(2, 200).astype(float)
     y[:2] += 0.25 * on_grid
     lower, upper = np.sort(rng.normal(2, 2, (2, 200)), axis=0)
-    raw = (lower, lower + r * (upper - lower), upper)
-    calibrator = Calibrator.fit(y, *raw, (0, 50), Grid(np.arange(5.0)) if on_grid else None)
-    inner, outer = calibrator.interval(*raw, 0.6), calibrator.interval(*raw, 0.95)
+    bands = Bands.of_tube(Tube(lower, lower + r * (upper - lower), upper, lower), 0.9, 1e-3)
+    if seed % 2:  # Further knots, one of which adds nothing.
+        steps = rng.exponential(size=(2, 200, 3)) * [1, 0, 1]
+        below, above = np.concatenate([[bands.below, bands.above], steps], axis=2).cumsum(axis=2)
+        bands = bands._replace(below=below, above=above)
+    calibrator = Calibrator.fit(y, bands, (0, 50), Grid(np.arange(5.0)) if on_grid else Grid())
+    inner, outer = calibrator.interval(bands, 0.6), calibrator.interval(bands, 0.95)
     assert (np.diff(np.c_[outer[:, 0], inner, outer[:, 1]]) >= 0).all()
     for bounds, level in [(inner, 0.6), (outer, 0.95)]:
         covered = ((bounds[:, 0] <= y) & (y <= bounds[:, 1])).sum()

@@ -105,7 +105,7 @@ def test_workers_train_on_all_rows_but_the_held_out_ones_and_their_kin(monkeypat
     table = pd.concat([half, half.assign(y=half["y"] + bool(groups))], ignore_index=True)
     seen = {}
 
-    def spy(self, encoding, own, loss):
+    def spy(self, encoding, own):
         pieces = encoding.split_rows(table, 0, 2)[:2]
         weights = np.concatenate([piece.weight for piece in [own, *pieces]]) * encoding.mean_weight
         seen["trained"], seen["own"] = (

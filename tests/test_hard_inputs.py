@@ -8,12 +8,14 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import expit
 from threadpoolctl import threadpool_info
 
 import tubeloss
 from tests.helpers import NEW, draw, measure
 from tubeloss import metrics
-from tubeloss.data.schema import UnseenCategoryWarning
+from tubeloss.data.schema import UnseenCategoryWarning, UnusedColumnWarning
+from tubeloss.tables import training
 
 
 def test_units_of_the_target_do_not_matter(make):
@@ -102,8 +104,13 @@ def test_far_rows_get_finite_nested_intervals(make):
     X, y = draw(600)
     model = make().fit(X, np.exp(y / 2))
     far = np.concatenate([NEW[0][:50] * size for size in (1, 30, 1e12, 1e300, np.inf, np.nan)])
-    inner, outer = model.predict_interval(far, 0.5), model.predict_interval(far, 0.99)
-    assert np.isfinite(np.c_[outer, model.predict(far)]).all()
+    with pytest.warns(UnseenCategoryWarning, match="50 of 300 rows"):
+        frame = model.predict_frame(far, [0.5, 0.99])
+    inner, outer = (
+        frame[["lower_50", "upper_50"]].to_numpy(),
+        frame[["lower_99", "upper_99"]].to_numpy(),
+    )
+    assert np.isfinite(frame).all(axis=None)
     assert (np.diff(np.c_[outer[:, 0], inner, outer[:, 1]]) >= 0).all()
 
 
@@ -132,7 +139,9 @@ def test_every_kind_of_column(make):
         }
     )
     y = 8 * (X["text"] == "a") + 8 * X["flag"] + hours.days / 40 + rng.normal(size=n)
-    covered, width = measure(make().fit(X[:3000], y[:3000]), X[3000:], y[3000:])
+    with pytest.warns(UnusedColumnWarning, match="every row: 'id'\\.$"):
+        model = make().fit(X[:3000], y[:3000])
+    covered, width = measure(model, X[3000:], y[3000:])
     assert covered == pytest.approx(0.9, abs=0.025)
     assert width < 5.5
 
@@ -163,12 +172,14 @@ def test_columns_are_matched_by_name(make):
         model.predict(frame.drop(columns="[c]"))
 
 
-def test_unseen_category_is_missing_with_one_warning(make, houses):
+def test_unseen_labels_get_wider_intervals_and_one_warning(make, houses):
     model, X = make().fit(*houses), houses[0][:5]
     with pytest.warns(UnseenCategoryWarning, match="'town'.*Oslo") as caught:
         unseen = model.predict_frame(X.assign(town=["Oslo", "Rome", "Oslo", "Pisa", "Oslo"]))
     assert len(caught) == 1
-    assert unseen.equals(model.predict_frame(X.assign(town=None)))
+    known = model.predict_frame(X)
+    assert (unseen["upper"] - unseen["lower"] > 700).all()
+    assert (known["upper"] - known["lower"] < 700).all()
 
 
 @pytest.mark.parametrize("calibration", ["auto", "split"])
@@ -264,3 +275,139 @@ def test_many_rows_need_nothing_quadratic(make):
     assert peak < 60_000**2 / 4
     assert (covered, width / 3.29) == pytest.approx((0.9, 1.01), abs=0.02)
     assert model.was_trained_on(X[:500], y[:500])
+
+
+def costs(n, seed):
+    """Nine in ten are zero. The risky fifth of the rows has most of the rest."""
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame({"age": rng.normal(size=n), "risky": rng.random(n) < 0.2})
+    chance, size = np.where(X["risky"], 0.35, 0.04), 1000 * np.exp(0.3 * X["age"])
+    return X, (rng.random(n) < chance) * size * rng.gamma(2, 0.5, n), chance * size
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_mostly_zero_means_and_bounds_hold_in_each_part(make, sign):
+    (X, y, _), (new, truth, mean) = costs(6000, 0), costs(20_000, 1)
+    model = make().fit(X, sign * y)
+    result = model.predict_frame(new, [0.9, 0.99]) * sign
+    for rows in (new["risky"], ~new["risky"], new["age"] > 1):
+        assert result["prediction"][rows].mean() == pytest.approx(mean[rows].mean(), rel=0.3)
+    assert model.evaluate(new, sign * truth).by(new["risky"])["coverage"].min() > 0.86
+    assert model.evaluate(new, sign * truth, 0.99).coverage == pytest.approx(0.99, abs=0.005)
+    assert np.abs(result).max(axis=None) < 3 * y.max()
+    at_most = (
+        sign
+        * model.predict_interval(new, 0.9, "upper" if sign == 1 else "lower")[:, int(sign == 1)]
+    )
+    assert (truth <= at_most)[new["risky"]].mean() > 0.86
+
+
+@pytest.mark.parametrize("share", [0.03, 0.4, 0.95])
+def test_a_target_of_0_or_1(make, share):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(4000, 3))
+    chance = expit(np.log(share / (1 - share)) + X[:, 0])
+    y = (rng.random(4000) < chance) * 1.0
+    result = make().fit(X[:2000], y[:2000]).predict_frame(X[2000:], [0.9, 0.99])
+    assert np.abs(result["prediction"] - chance[2000:]).mean() < 0.25 * min(share, 1 - share)
+    assert np.isin(result.iloc[:, 1:], [0, 1]).all()
+
+
+def test_the_mean_follows_a_skew_that_differs_between_parts(make):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"x": rng.normal(size=8000), "side": rng.choice([-1, 1], 8000)})
+    y = X["x"] + X["side"] * (rng.lognormal(size=8000) - np.exp(0.5))
+    errors = make().fit(X, y).predict(X) - X["x"]
+    assert errors.groupby(X["side"]).mean().abs().max() < 0.12
+
+
+@pytest.mark.parametrize("is_labelled", [True, False])
+def test_a_small_class_of_large_targets_is_no_typing_error(make, is_labelled):
+    rng = np.random.default_rng(0)
+    is_large = rng.random(3000) < 0.03
+    X = pd.DataFrame(
+        {"x": rng.normal(size=3000), "kind": np.where(is_large & is_labelled, "a", "b")}
+    )
+    y = np.where(is_large, 20, 1) * rng.normal(100, 10, 3000)
+    prediction = make().fit(X, y).predict(X)
+    for rows in X.groupby("kind").indices.values():
+        assert prediction[rows].mean() == pytest.approx(y[rows].mean(), rel=0.1)
+
+
+@pytest.mark.parametrize("calibration", ["cross", "split"])
+def test_a_new_blank_is_covered_and_costs_only_what_its_column_told(make, calibration):
+    model = make(calibration=calibration).fit(*draw(3000))
+    # Without the first column, the true interval is 7.8 wide; the third tells nothing.
+    for column, true_width in [(0, 7.8), (2, 3.29)]:
+        with pytest.warns(UnseenCategoryWarning, match="4,000 of 4,000 rows"):
+            covered, width = measure(
+                model, np.where(np.arange(3) == column, np.nan, NEW[0]), NEW[1]
+            )
+        assert covered == pytest.approx(0.9, abs=0.035)
+        assert width < 1.15 * true_width
+
+
+@pytest.mark.filterwarnings("ignore:Labels, entities or blanks")
+@pytest.mark.parametrize("told_by", ["name", "number", "income"])
+def test_new_customers_are_covered_and_known_ones_are_no_wider(make, told_by):
+    rng = np.random.default_rng(0)
+    who = np.r_[np.repeat(np.arange(400), 6), 400 + np.arange(3000), rng.integers(400, size=1000)]
+    ids = {
+        "name": rng.permutation(3400).astype(str),
+        "number": rng.permutation(3400),
+        "income": rng.lognormal(size=3400),
+    }
+    X = pd.DataFrame({"customer": ids[told_by][who], "x": rng.normal(size=len(who))})
+    y = X["x"] + 2 * rng.normal(size=3400)[who] + 0.5 * rng.normal(size=len(who))
+    model = make().fit(X[:2400], y[:2400])
+    new, known = (
+        measure(model, X[rows], y[rows]) for rows in (slice(2400, 5400), slice(5400, None))
+    )
+    assert new[0] == pytest.approx(0.9, abs=0.04)
+    assert new[1] < 1.15 * 6.8
+    assert known[0] > 0.86
+    assert known[1] < (2.3 if told_by == "name" else 1.1 * new[1])
+    assert model.held_out_new_["customer"].mean_width == pytest.approx(new[1], rel=0.15)
+    flags = model.predict_frame(X[5395:5405], flag_far=True)["far_outside"]
+    assert list(flags) == ["customer"] * 5 + [""] * 5
+
+
+@pytest.mark.filterwarnings("ignore:Labels, entities or blanks")
+def test_an_unseen_label_is_not_a_blank(make):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"x": rng.normal(size=9000), "customer": rng.zipf(1.2, 9000).astype(str)})
+    X["customer"] = X["customer"].mask(is_blank := rng.random(9000) < 0.1)
+    y = X["x"] + 5 * is_blank + rng.normal(size=9000)
+    is_new = X["customer"].notna() & ~X["customer"].isin(X["customer"][:4000])
+    covered, width = measure(
+        make(calibration="split").fit(X[:4000], y[:4000]), X[is_new], y[is_new]
+    )
+    assert covered > 0.86
+    assert width < 4.2
+
+
+def test_near_copies_do_not_flatter_the_calibration(make):
+    X, y = draw(700)
+    rng, copies = np.random.default_rng(2), np.repeat(np.arange(700), 3)
+    X = np.c_[X[copies] + rng.normal(0, 0.002, (2100, 3)), rng.permutation(2100)]
+    model = make().fit(X, y[copies] + rng.normal(0, 0.05, 2100))
+    assert 0.86 < measure(model, np.c_[NEW[0], rng.integers(2100, size=4000)], NEW[1])[0] < 0.95
+
+
+@pytest.mark.filterwarnings("ignore:Labels, entities or blanks")
+def test_rows_set_aside_steer_nothing_but_the_calibration(make, houses, new_houses, monkeypatch):
+    (X, y), chosen, choose = houses, [], training.set_aside
+    monkeypatch.setattr(training, "set_aside", lambda *a: chosen.append(choose(*a)) or chosen[-1])
+    first = make(calibration="split", delta="auto").fit(X, y)
+    is_aside = X.index.isin(chosen[0][1])
+    changed = X.assign(
+        area=X["area"].mask(is_aside, 1e6 * X["area"]),
+        rooms=X["rooms"].mask(is_aside),
+        town=X["town"].mask(is_aside, "Oslo"),
+        listed=X["listed"].mask(is_aside, X["listed"] - pd.Timedelta(days=5000)),
+    )
+    second = make(calibration="split", delta="auto").fit(changed, y.mask(is_aside, -3 * y))
+    assert is_aside.sum() == first.summary_.calibration_rows == 80
+    assert repr(second.summary_[:5]) == repr(first.summary_[:5])
+    assert np.array_equal(second.predict(new_houses[0]), first.predict(new_houses[0]))
+    assert measure(second, *new_houses)[1] > 2 * measure(first, *new_houses)[1]

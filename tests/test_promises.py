@@ -19,7 +19,10 @@ from tubeloss import TubeRegressor
 from tubeloss.calibration.calibrator import Calibrator
 from tubeloss.calibration.grid import Grid
 from tubeloss.calibration.groups import SmallGroupWarning
+from tubeloss.data.schema import UnseenCategoryWarning
 from tubeloss.evaluation import coverage_range, parts_of
+from tubeloss.maths.bands import Bands
+from tubeloss.maths.loss import Tube
 
 
 def fast(**params):
@@ -99,12 +102,14 @@ def test_later_rows_get_a_forward_calibration(by, tmp_path):
     assert np.array_equal(model.predict_interval(past[0]), plain.predict_interval(past[0]))
     assert (future[1] <= model.predict_interval(future[0], 0.9, "upper")[:, 1]).mean() > 0.86
     assert model.conformalize(*drifting(days, 0.05, 2)).forward_.is_applied
-    assert model.conformalize(*future).forward_ is None
+    assert model.conformalize(*drifting(days[:1000] % 200 + 1000, 0.05, 3)).evaluate(
+        *future
+    ).coverage == pytest.approx(0.9, abs=0.025)
 
 
 def test_a_steady_table_is_left_alone():
     model = fast().fit(*drifting(np.arange(3000) // 3, 0, 0))
-    assert model.forward_.rows == 600
+    assert model.forward_.coverage == pytest.approx(0.9, abs=0.025)
     assert not model.forward_.is_applied
 
 
@@ -127,11 +132,12 @@ def test_one_sided_bounds_on_skewed_noise(level):
 def test_a_one_sided_bound_covers_exactly_the_scores_under_its_factor(seed, level, on_grid, side):
     rng = np.random.default_rng(seed)
     y, split = rng.poisson(4, 60).astype(float), rng.uniform(-1, 8, 60)
-    raw = split - rng.uniform(0.1, 1, 60), split, split + rng.uniform(1, 3, 60)
-    calibrator = Calibrator.fit(y, *raw, (0, 50), Grid(np.arange(9.0)) if on_grid else None)
-    factor = calibrator.factor(level, side)
-    lower, upper = calibrator.stretch(*raw, factor, side).T
-    signed = calibrator.score(y, *raw) * (1 if side == "upper" else -1)
+    tube = Tube(split - rng.uniform(0.1, 1, 60), split, split + rng.uniform(1, 3, 60), split)
+    bands = Bands.of_tube(tube, 0.9, 1e-3)
+    calibrator = Calibrator.fit(y, bands, (0, 50), Grid(np.arange(9.0)) if on_grid else Grid())
+    factor = calibrator.threshold(level, side)
+    lower, upper = calibrator.interval(bands, level, side).T
+    signed = calibrator.score(y, bands) * (1 if side == "upper" else -1)
     assert ((lower <= y) & (y <= upper))[signed <= factor].all()
     assert ((lower <= y) & (y <= upper))[(y > 0) & (signed > factor + 1e-9)].sum() == 0
 
@@ -148,8 +154,9 @@ def test_far_rows(house_model, new_houses):
     assert (house_model.predict_frame(new_houses[0], flag_far=True)["far_outside"] == "").all()
     X = new_houses[0][:4].assign(area=[2100, 9000, -4000, None], rooms=[1, 1, 40, 1])
     X["listed"] = pd.to_datetime(["2023-01-01", "2020-01-01", "2020-01-01", "2031-01-01"])
-    flags = house_model.predict_frame(X, flag_far=True)["far_outside"]
-    assert list(flags) == ["", "area", "area, rooms", "listed"]
+    with pytest.warns(UnseenCategoryWarning, match=r"'area' \(blank\).\n1 of 4 rows"):
+        flags = house_model.predict_frame(X, flag_far=True)["far_outside"]
+    assert list(flags) == ["", "area", "area, rooms", "area, listed"]
 
 
 @given(st.integers(1, 500), st.floats(0, 1))

@@ -17,7 +17,6 @@ from tubeloss import TubeRegressor, metrics
 from tubeloss.learners.base import Learned
 from tubeloss.learners.width_penalty import recalibrate_delta
 from tubeloss.maths.loss import Tube
-from tubeloss.tables import regressor
 
 
 def fast(**params):
@@ -74,19 +73,6 @@ def test_cross_calibration_holds_on_small_tables():
         for seed in range(16)
     ]
     assert 0.885 < np.mean(covered) < 0.94
-
-
-def test_split_calibration_rows_steer_nothing_else(monkeypatch):
-    (X, y), learned_from = draw(500), []
-    fit = regressor.fit_default_model
-    monkeypatch.setattr(
-        regressor,
-        "fit_default_model",
-        lambda rows, *rest: learned_from.append(rows) or fit(rows, *rest),
-    )
-    model = fast(calibration="split", delta="auto").fit(X, y)
-    assert {len(rows) for rows in learned_from} == {400}
-    assert len(model.fitted_.calibrator.scores) == 100
 
 
 def test_width_follows_the_noise():

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tubeloss import metrics
-    from tubeloss.calibration.calibrator import Calibration, calibrate
+    from tubeloss.calibration.external import Calibration, calibrate
     from tubeloss.evaluation import Evaluation
     from tubeloss.maths.loss import tube_gradient, tube_loss
     from tubeloss.maths.shift import choose_r
@@ -37,14 +37,14 @@ __all__ = [
 
 # Imported on first use, so that `tubeloss --help` starts at once.
 _HOMES = {
-    "Calibration": "calibration.calibrator",
+    "Calibration": "calibration.external",
     "Evaluation": "evaluation",
     "KernelTubeRegressor": "tables.kernel",
     "NeuralTubeRegressor": "tables.neural",
     "TextPairTubeRegressor": "text.regressor",
     "TubeForecaster": "series.forecaster",
     "TubeRegressor": "tables.regressor",
-    "calibrate": "calibration.calibrator",
+    "calibrate": "calibration.external",
     "choose_r": "maths.shift",
     "load": "storage.models",
     "load_old_pickle": "storage.old_pickles",

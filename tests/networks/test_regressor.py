@@ -1,5 +1,7 @@
 import subprocess
 import sys
+from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -92,3 +94,28 @@ def test_commands_work_and_never_load_lightgbm(houses, tmp_path):
 @pytest.mark.parametrize("name", ["neural", "lstm"])
 def test_altered_content_with_valid_checksums(name, tmp_path):
     check_altered_files(name, tmp_path)
+
+
+@contextmanager
+def double_by_default():
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+        assert torch.get_default_dtype() == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize(
+    "state",
+    [
+        double_by_default,
+        torch.inference_mode,
+        partial(torch.autocast, "cpu"),
+        partial(torch.device, "meta"),
+    ],
+)
+def test_the_caller_s_torch_settings_change_nothing(make, state):
+    expected = make(max_steps=60).fit(*draw(200)).predict_interval(NEW[0])
+    with state():
+        assert np.array_equal(make(max_steps=60).fit(*draw(200)).predict_interval(NEW[0]), expected)

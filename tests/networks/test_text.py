@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 import zlib
+from copy import copy
 
 import numpy as np
 import pandas as pd
@@ -151,6 +152,10 @@ def test_real_encoder(tmp_path, monkeypatch):
     assert measure(model, NEW, NEW["score"])[1] == pytest.approx(result["mean_width"], rel=1e-4)
     with pytest.warns(TextWarning, match="1 distinct texts are too long"):
         model.predict([["word " * 600, "word " * 400]])
+    with pytest.warns(TextWarning, match="1 distinct texts are too long"):
+        model.predict([["한국어 " * 30, "A dog"]])
+    with pytest.raises(ValueError, match="other vectors than when this model was fitted"):
+        copy(model).set_params(encoder=lambda texts: np.ones((len(texts), 384))).predict(NEW[:5])
     (folder,) = encoders._cache_folder().glob("models--Xenova--all-MiniLM-L6-v2/snapshots/*")
     expected = model.predict(NEW[:5])
     assert model.set_params(encoder=folder).predict(NEW[:5]) == pytest.approx(expected, abs=1e-4)

@@ -1,33 +1,40 @@
-"""Coverage forward in time: fit on the earlier rows of a dated table, and test on the later."""
+"""Coverage forward in time: how errors grow with the distance from the training period."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.stats import betabinom, spearmanr
+from scipy.optimize import minimize
+from scipy.special import ndtri
+from scipy.stats import betabinom
 
+from tubeloss.calibration.limits import Limits
 from tubeloss.data.columns import Column
-from tubeloss.data.sample import Sample
 from tubeloss.data.schema import Schema
-from tubeloss.maths.checks import Floats, Ints, Mask
-from tubeloss.maths.conformal import rows_needed
+from tubeloss.maths.bands import Bands
+from tubeloss.maths.checks import Floats, Mask
+from tubeloss.metrics import interval_score
 from tubeloss.storage.records import stored
 
-_LATE_SHARE = 0.2
-_FEWEST_LATE_ROWS = 30
-# A shortfall counts unless luck alone would give it this often. Missing a drift costs coverage
+_YEAR = 365.25
+# A shortfall counts unless chance alone would give it this often. Missing a drift costs coverage
 # and a false alarm only a little width, so the bar is low.
-_LUCK = 0.05
-_IN_ORDER = 0.9
-_SAMPLE_ROWS = 5000
+_CHANCE = 0.05
+# The fitted sizes, in order: the stretch of the lower and of the upper side; a constant error; one
+# that grows with the distance; and the time effect's doubt. Few folds say little of the future, so
+# each has a floor, and is held toward what it would be if the model knew itself well.
+_LEAST = np.array([0.8, 0.8, 0.0, 0.1, 1.0])
+_EXPECTED = np.array([1.0, 1.0, 0.03, 0.3, 1.0])
+_PULL = np.array([0.02, 0.02, 0.2, 0.02, 0.005])
 
 
 @stored("forward")
 @dataclass(frozen=True)
 class Forward:
-    """How a model fitted on the earlier rows covered the latest ``rows`` of the table.
+    """How models fitted on the earlier rows covered ``rows`` later ones, before any widening.
 
-    If that fell short, ``scores`` holds those rows' scores, which serve for rows after ``until``.
+    If ``is_applied``, rows after ``until`` have a model and a calibration of their own.
     """
 
     column: str
@@ -35,19 +42,7 @@ class Forward:
     encoded_until: float
     rows: int
     coverage: float
-    scores: Floats
-
-    @property
-    def is_applied(self) -> bool:
-        return len(self.scores) > 0
-
-    @classmethod
-    def of(
-        cls, column: Column, cells: pd.Series, covered: Mask, scores: Floats | None
-    ) -> "Forward":
-        kept = np.empty(0) if scores is None else np.sort(scores)
-        undated = cls(column.name, "", np.inf, len(covered), float(covered.mean()), kept)
-        return undated.ending_with(column, cells)
+    is_applied: bool
 
     def ending_with(self, column: Column, cells: pd.Series) -> "Forward":
         """End the training period with the latest of these dates."""
@@ -60,51 +55,98 @@ class Forward:
         return encoded[:, schema.positions[self.column]] > self.encoded_until
 
 
+@stored("period")
+@dataclass(frozen=True)
+class Period:
+    """The training period in the encoded column at ``place``, whose unit is ``unit_days`` long."""
+
+    place: int
+    first: float
+    last: float
+    unit_days: float
+
+    @property
+    def days(self) -> float:
+        return (self.last - self.first) * self.unit_days
+
+    def days_after(self, encoded: Floats) -> Floats:
+        """Negative within the period. A row without a date counts as its last day."""
+        return np.nan_to_num(encoded[:, self.place].astype(float) - self.last) * self.unit_days
+
+
+class Remoteness(NamedTuple):
+    """For each row: the days after training, and the time effect's standard deviation there."""
+
+    days: Floats
+    doubt: Floats
+
+
+@stored("drift")
+@dataclass(frozen=True)
+class Drift:
+    """How much more later rows err than rows of the training period. See `_LEAST` for ``sizes``."""
+
+    period: Period
+    sizes: Floats
+    level: float
+
+    @classmethod
+    def fit(
+        cls,
+        period: Period,
+        y: Floats,
+        bands: Bands,
+        remoteness: Remoteness,
+        level: float,
+        limits: Limits,
+    ) -> tuple["Drift", float]:
+        """Return the sizes that give forward folds the best interval score, and that score.
+
+        They are then scaled together, so that the folds are covered at the level.
+        """
+        halves, error = np.abs(bands.at_level(level) - bands.pivot), y - bands.pivot
+        terms = _variances(period, bands, remoteness, level) * ndtri((1 + level) / 2) ** 2
+
+        def reach(sizes: Floats) -> Floats:
+            return np.sqrt((sizes[:2, None] * halves) ** 2 + terms @ sizes[2:] ** 2)
+
+        def score(sizes: Floats) -> float:
+            lower, upper = np.clip(bands.pivot + [[-1], [1]] * reach(sizes), *limits)
+            return interval_score(y, lower, upper, level) + 1e-300
+
+        sizes = minimize(
+            lambda sizes: np.log(score(sizes)) + _PULL @ (sizes - _EXPECTED) ** 2,
+            _EXPECTED + 0.05,
+            method="Nelder-Mead",
+            bounds=[(least, None) for least in _LEAST],
+            options={"xatol": 0.02, "fatol": 1e-4},
+        ).x
+        below, above = reach(sizes) + 1e-300
+        sizes *= np.clip(
+            np.quantile(np.where(error > 0, error / above, -error / below), level), 0.5, 10
+        )
+        return cls(period, sizes, level), score(sizes)
+
+    def applied(self, bands: Bands, remoteness: Remoteness) -> Bands:
+        sizes = self.sizes
+        if self.period.days < _YEAR:
+            # Folds in the seasons that were seen are no reason to narrow in the others.
+            sizes = np.r_[sizes[:2] / min(sizes[:2].mean(), 1), sizes[2:4], max(sizes[4], 1)]
+        deviation = np.sqrt(_variances(self.period, bands, remoteness, self.level) @ sizes[2:] ** 2)
+        wider = bands._replace(below=bands.below * sizes[0], above=bands.above * sizes[1])
+        return wider.with_further_error(deviation, deviation)
+
+
+def _variances(period: Period, bands: Bands, remoteness: Remoteness, level: float) -> Floats:
+    """The second grows as a random walk's does, and equals the first after one more period."""
+    unit = (bands.spread / 2 / ndtri((1 + level) / 2)) ** 2
+    distance = np.maximum(remoteness.days, 0) / period.days
+    return np.column_stack([unit, unit * distance, remoteness.doubt**2])
+
+
 def falls_short(covered: Mask, level: float, calibration_rows: int) -> bool:
-    """Allow for luck both in the rows that were tested and in those that were calibrated on."""
+    """Allow for chance both in the rows that were tested and in those that were calibrated on."""
     size = calibration_rows + 1
     return bool(
-        betabinom.cdf(covered.sum(), len(covered), size * level, size * (1 - level)) < _LUCK
+        betabinom.cdf(covered.sum(), len(covered), size * level, size * (1 - level)) < _CHANCE
     )
-
-
-def time_columns(schema: Schema, time_col: str | None) -> list[Column]:
-    """Return the date columns that ``time_col`` allows."""
-    dates = [column for column in schema.used if column.kind == "date"]
-    named = [column for column in dates if column.name == time_col]
-    if time_col not in (None, "auto") and not named:
-        found = ", ".join(repr(column.name) for column in dates) or "none"
-        raise ValueError(f"{time_col!r} is not a column of dates. The table's are: {found}.")
-    return named or (dates if time_col else [])
-
-
-def split_in_time(
-    columns: list[Column], schema: Schema, sample: Sample, level: float
-) -> tuple[Column, Ints, Ints] | None:
-    """Return the rows' date column, and the earlier and later rows, if there are enough."""
-    by_column = {column.name: sample.rows.X[:, schema.positions[column.name]] for column in columns}
-    for column in sorted(columns, key=lambda column: _rank(column, by_column[column.name])):
-        times = by_column[column.name]
-        distinct, counts = np.unique(times[~np.isnan(times)], return_counts=True)
-        if len(distinct) < 2:
-            continue
-        # Rows of one date stay together.
-        later = np.cumsum(counts[::-1])[::-1][1:]
-        fewest = max(_FEWEST_LATE_ROWS, 2 * rows_needed(level))
-        is_late = (
-            times
-            >= distinct[1 + np.argmin(np.abs(later - max(_LATE_SHARE * counts.sum(), fewest)))]
-        )
-        early, late = np.flatnonzero(~is_late), np.flatnonzero(is_late)
-        if min(len(early), len(late)) >= fewest and len(np.unique(sample.fold_groups[early])) >= 3:
-            return column, early, late
-    return None
-
-
-def _rank(column: Column, times: Floats) -> tuple[bool, float]:
-    """First a column that the table is sorted by, then the latest: a sale's and not a birth's."""
-    times = times[:: 1 + len(times) // _SAMPLE_ROWS]
-    times = times[~np.isnan(times)]
-    varies = len(times) > 2 and np.ptp(times) > 0
-    is_sorted = varies and abs(spearmanr(times, np.arange(len(times))).statistic) > _IN_ORDER
-    return not is_sorted, -column.centre

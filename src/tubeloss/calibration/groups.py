@@ -1,6 +1,7 @@
 """A calibration for each group of a column, so that each is covered (Mondrian conformal)."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -8,7 +9,6 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from tubeloss.calibration.calibrator import Calibrator, Side
 from tubeloss.data.columns import Column
 from tubeloss.maths.checks import Floats, Ints, first_few
 from tubeloss.maths.conformal import rows_needed
@@ -62,10 +62,10 @@ class GroupScores:
         """The calibration rows of each group that has a calibration of its own."""
         return dict(zip(self.labels, np.diff(self.edges).tolist(), strict=False))
 
-    def factors(
-        self, calibrator: Calibrator, labels: pd.Categorical, level: float, side: Side = "both"
+    def by_row(
+        self, labels: pd.Categorical, level: float, threshold: Callable[[Floats], float]
     ) -> Floats:
-        """Return each row's factor. ``calibrator`` is the one made on all groups together."""
+        """Return for each row the ``threshold`` of its group's scores."""
         runs, run_of_label = np.unique(
             self._index.get_indexer(labels.categories), return_inverse=True
         )
@@ -79,11 +79,11 @@ class GroupScores:
                 SmallGroupWarning,
                 stacklevel=2,
             )
-        factors = np.array([calibrator.factor_on(part, level, side) for part in scores])
-        return factors[run_of_label][labels.codes]
+        return np.array(list(map(threshold, scores)))[run_of_label][labels.codes]
 
+    @cached_property
     def reading_column(self) -> Column:
-        """The column with the spellings of its labels, for a reader of files."""
+        """The column with the spellings of its labels."""
         return replace(self.column, levels=self.labels + self.pooled)
 
     @cached_property

@@ -1,6 +1,7 @@
 """`tubeloss fit`."""
 
 import shlex
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,15 @@ from tubeloss.cli.giveaways import find_giveaways
 from tubeloss.cli.inputs import known_targets, rows_of, whole_table, without_total
 from tubeloss.cli.options import Roles, Source, check_model_output
 from tubeloss.cli.roles import feature_frame, fit_arguments, resolved
-from tubeloss.cli.summary import column_lines, forward_lines, group_lines, held_out_summary
+from tubeloss.cli.summary import (
+    column_lines,
+    forward_lines,
+    group_lines,
+    held_out_summary,
+    new_value_lines,
+)
 from tubeloss.cli.terminal import note, progress
+from tubeloss.data.schema import UnusedColumnWarning
 from tubeloss.maths.checks import check_choice, first_few
 from tubeloss.maths.conformal import check_enough_rows
 
@@ -43,7 +51,8 @@ def run_fit(model: Any, source: Source, roles: Roles, output: Path) -> None:
     # The file's text is larger than the numbers, and fitting needs the room.
     del reader
     pa.default_memory_pool().release_unused()
-    with progress():
+    # The summary names the columns that were not used.
+    with progress(), warnings.catch_warnings(action="ignore", category=UnusedColumnWarning):
         model.fit(X, y, **arguments)
     save_and_describe(model, roles, conventions, find_giveaways(X, y), output)
 
@@ -66,4 +75,13 @@ def save_and_describe(
             f"intervals are far too narrow: fit again with {drops}"
         )
     note(f"Learned {roles.target} from {model.summary_.rows:,} rows. Saved {output}.")
-    print("\n".join([held_out_summary(model), *group_lines(model), *forward_lines(model)]))
+    print(
+        "\n".join(
+            [
+                held_out_summary(model),
+                *new_value_lines(model),
+                *group_lines(model),
+                *forward_lines(model),
+            ]
+        )
+    )

@@ -50,6 +50,14 @@ def held_out_summary(model: Any) -> str:
     )
 
 
+def new_value_lines(model: Any) -> list[str]:
+    return [
+        f"For a {name} that training never saw, they held {check.coverage:.1%} of {check.rows:,} "
+        f"rows, at an average width of {amount(check.mean_width)}."
+        for name, check in model.held_out_new_.items()
+    ]
+
+
 def group_lines(model: Any, limit: int = 20) -> list[str]:
     name, own, pooled = model.summary_.calibrate_by, model.summary_.groups, model.pooled_groups_
     if name is None:
@@ -68,16 +76,16 @@ def forward_lines(model: Any) -> list[str]:
     if forward is None:
         return []
     check = (
-        f"Forward in time, by {forward.column}: fitted on the earlier rows, the intervals held "
-        f"{forward.coverage:.1%} of the latest {forward.rows:,}."
+        f"Forward in time, by {forward.column}: fitted on earlier rows, the intervals held "
+        f"{forward.coverage:.1%} of {forward.rows:,} later ones."
     )
     if not forward.is_applied:
-        return [check, "That is in line with the promise, so later rows need nothing more."]
+        return [check, "The table does not drift, so later rows need nothing more."]
     cure = (
-        f"That falls short, so rows dated after {forward.until} get a wider calibration, made "
-        "forward in time."
+        f"The table changes over time, so rows dated after {forward.until} get a model of their "
+        "own, with intervals that widen with the distance."
     )
-    caution = "The data drifts, and may drift further: run `tubeloss evaluate` as values come in."
+    caution = "It may drift faster than it has so far: run `tubeloss evaluate` as values come in."
     return (
         [check, cure, caution]
         if forward.coverage < model.confidence_level - _DRIFT
@@ -104,6 +112,7 @@ def _table(model: Any) -> list[str]:
         *column_lines(model, 200),
         *([f"Read as missing: {', '.join(codes)}"] if codes else []),
         *([held_out_summary(model)] if model.held_out_ else []),
+        *new_value_lines(model),
         *group_lines(model, 200),
         *forward_lines(model),
     ]

@@ -12,14 +12,14 @@ def note(message: str) -> None:
 
 
 def note_warnings_once() -> None:
-    """Show a warning as one line, and only once though every batch of a file gives it."""
+    """Show a warning's first line, and only once though every batch of a file gives it."""
     seen = set()
 
     def show(message: object, *_: object, **__: object) -> None:
         gist = str(message).partition(":")[0]
         if gist not in seen:
             seen.add(gist)
-            note(f"Warning: {message}")
+            note(f"Warning: {str(message).splitlines()[0]}")
 
     warnings.showwarning = show
 

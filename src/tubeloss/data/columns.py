@@ -1,13 +1,17 @@
 """One column's type, and its values as numbers."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
+from decimal import Decimal
 from functools import cached_property
+from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
+from tubeloss.data.labels import Spellings, labels_of, tidy_labels
 from tubeloss.data.times import ISO_DATE, on_wall_clock, parse_times, zone_name
 from tubeloss.maths.checks import Floats, first_few
 from tubeloss.storage.records import require, stored
@@ -34,6 +38,8 @@ class Column:
     spread: float = 1.0
     levels: list[str] = field(default_factory=list)
     zone: str = "UTC"
+    # The code of every label that is not among the levels.
+    unseen_code: float = np.nan
 
     @classmethod
     def infer(cls, name: str, cells: pd.Series) -> "Column":
@@ -41,12 +47,12 @@ class Column:
         if kind == "unused":
             return cls(name, kind)
         if kind == "category":
-            codes, labels = labels_of(cells)
-            counts = pd.Series(np.bincount(codes[codes >= 0]), labels).groupby(level=0).sum()
+            labels = tidy_labels(cells, Spellings([])).array
+            counts = np.bincount(labels.codes[labels.codes >= 0])
             if counts.max() == 1:  # An identifier: no value will come again.
                 return cls(name, "unused")
-            return cls(
-                name, kind, levels=list(counts.sort_values(ascending=False, kind="stable").index)
+            return cls(name, kind).with_levels(
+                list(labels.categories[np.argsort(-counts, kind="stable")])
             )
         zone = (kind == "date" and zone_name(pd.DatetimeIndex(parse_times(cells)))) or "UTC"
         sample = cells.iloc[:: 1 + len(cells) // _SAMPLE_ROWS]
@@ -57,6 +63,9 @@ class Column:
         centre = values[len(values) // 2]
         spread = np.median(np.abs(values - centre)) or 1.0
         return cls(name, kind, float(centre), float(spread), zone=zone)
+
+    def with_levels(self, levels: list[str]) -> "Column":
+        return replace(self, levels=levels, unseen_code=float(len(levels)))
 
     def check(self) -> None:
         # pandas would read a zone such as "dateutil/..." as the name of a file.
@@ -70,15 +79,18 @@ class Column:
         """Return this column's features, and its categories that training never saw."""
         if self.kind == "category":
             codes, labels = labels_of(cells)
-            known = self._codes
-            by_code = np.array([*(known.get(label, np.nan) for label in labels), np.nan])
-            return [by_code[codes]], [label for label in labels if label not in known]
+            known, found = self.spellings.codes, list(map(self.spellings.find, labels))
+            by_code = np.array(
+                [*(self.unseen_code if f is None else known[f] for f in found), np.nan]
+            )
+            unseen = [label for label, match in zip(labels, found, strict=True) if match is None]
+            return [by_code[codes]], unseen
         first, *calendar = self.measure(cells)
         return [scale(first, self.centre, self.spread), *calendar], []
 
     @cached_property
-    def _codes(self) -> dict[str, int]:
-        return {label: code for code, label in enumerate(self.levels)}
+    def spellings(self) -> Spellings:
+        return Spellings(self.levels)
 
     def measure(self, cells: pd.Series) -> list[Floats]:
         """Return numbers as they are, durations in seconds, and dates so with their calendar."""
@@ -102,7 +114,11 @@ class Column:
             return pd.to_numeric(cells.astype(object), errors="coerce")
         if self.kind == "duration":
             text = cells if cells.dtype.kind == "m" else cells.astype(str)
-            return pd.to_timedelta(text, errors="coerce")
+            # pandas would read a bare number as nanoseconds.
+            is_bare = cells.dtype.kind != "m" and pd.to_numeric(text, errors="coerce").notna()
+            return pd.to_timedelta(
+                text if is_bare is False else text.mask(is_bare), errors="coerce"
+            )
         return on_wall_clock(parse_times(cells), self.zone)
 
 
@@ -120,20 +136,11 @@ def _kind_of(name: str, cells: pd.Series) -> Kind:
     is_like_a_date = inferred == "string" and ISO_DATE.fullmatch(cells.iloc[present.argmax()])
     if is_like_a_date and parse_times(cells).count() == present.sum():
         return "date"
+    if inferred.startswith("mixed") and all(isinstance(c, Real | Decimal) for c in cells[present]):
+        return "number"
+    if inferred.startswith("mixed") and any(isinstance(c, timedelta) for c in cells[present]):
+        return "duration"
     return _KINDS.get(inferred, "category")
-
-
-def labels_of(cells: pd.Series) -> tuple[Any, list[str]]:
-    """Return codes (-1 for missing) and their labels. 7, 7.0 and "7" are one label."""
-    try:
-        codes, values = cells.array.factorize()
-    except TypeError:  # Lists or dicts in cells.
-        codes, values = pd.factorize(cells.map(str, na_action="ignore"))
-    labels = [
-        str(int(value) if isinstance(value, float) and value.is_integer() else value)
-        for value in values.to_numpy(object).tolist()
-    ]
-    return codes, labels
 
 
 def scale(values: Floats, centre: Any, spread: Any) -> Floats:

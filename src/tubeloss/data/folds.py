@@ -91,12 +91,16 @@ def find_copies(feature_hashes: Ints, row_hashes: Ints) -> Ints:
     return np.asarray(pd.factorize(np.where(is_single, cells, n + np.arange(n)))[0])
 
 
-def join_groups(first: Ints, second: Ints) -> Ints:
-    """Return the groups that keep together every group of both numberings."""
+def joined_unless_chained(first: Ints, second: Ints) -> Ints:
+    """Return groups that keep together every group of both numberings, or else of the first.
+
+    Rows that many of the first groups share by chance would chain them all into one.
+    """
     offset = first.max() + 1
     size = offset + second.max() + 1
     links = coo_array((np.ones(len(first), bool), (first, offset + second)), shape=(size, size))
-    return np.asarray(connected_components(links, directed=False)[1][first])
+    joined = np.asarray(connected_components(links, directed=False)[1][first])
+    return joined if joined.max() >= max(first.max() // 2, 2) else first
 
 
 def few_of_each(groups: Ints, wanted: int = 100) -> Ints:

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tubeloss.data.columns import Column, labels_of
-from tubeloss.maths.checks import first_few
+from tubeloss.data.columns import Column
+from tubeloss.data.labels import labels_of, tidy_labels
+from tubeloss.maths.checks import Ints, Mask, first_few
 
 _MISSING = "(missing)"
 
@@ -22,7 +23,7 @@ def group_column(name: str, cells: pd.Series) -> Column:
 def group_labels(column: Column, cells: pd.Series) -> pd.Categorical:
     # True, 1 and 1.0 are one group, as a file cannot tell them apart.
     values = pd.Series(column.measure(cells)[0]) if column.kind == "number" else cells
-    codes, labels = labels_of(values)
+    codes, labels = labels_of(tidy_labels(values, column.spellings))
     merged, distinct = pd.factorize(np.array([*labels, _MISSING], object))
     return pd.Categorical.from_codes(merged[codes], distinct).remove_unused_categories()
 
@@ -58,3 +59,7 @@ def _same_labels(first: pd.Series, second: pd.Series) -> bool:
         np.array([*labels, ""], object)[codes] for codes, labels in map(labels_of, [first, second])
     )
     return bool(np.array_equal(*spelled))
+
+
+def take_labels(labels: pd.Categorical | None, index: Ints | Mask) -> pd.Categorical | None:
+    return None if labels is None else labels[index]

@@ -12,11 +12,19 @@ from tubeloss.maths.checks import Floats, Ints, as_vectors, first_few
 
 
 def is_table(X: Any) -> bool:
-    return hasattr(X, "columns")
+    return hasattr(type(X), "columns") or hasattr(X, "columns")
+
+
+def collected(X: Any) -> Any:
+    """Compute a polars LazyFrame."""
+    return X.collect() if type(X).__name__ == "LazyFrame" else X
 
 
 def as_frame(X: Any) -> pd.DataFrame:
     """Return any table or matrix as a pandas frame with distinct, text column names."""
+    X = collected(X)
+    if isinstance(X, pd.Series) and X.dtype.kind in "OU":  # Texts, for a model that reads them.
+        return X.to_frame("0")
     if not is_table(X):
         if isinstance(X, list | tuple):
             X = np.array(X, dtype=object)  # Mixed rows must not all turn into text.

@@ -1,6 +1,6 @@
 """Encoded training rows, as every learner takes them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -28,8 +28,9 @@ class Rows:
 
     def take(self, index: Ints) -> "Rows":
         """Select rows by sorted, distinct positions."""
-        if len(index) == len(self):
-            return self
+        return self if len(index) == len(self) else self.repeated(index)
+
+    def repeated(self, index: Ints) -> "Rows":
         return Rows(
             self.X[index],
             self.y[index],
@@ -37,6 +38,12 @@ class Rows:
             self.categorical,
             self.is_outlier[index],
             self.is_copy[index],
+        )
+
+    def with_numbers(self, X: Floats) -> "Rows":
+        """``X`` has further columns of numbers in front of these rows' own."""
+        return replace(
+            self, X=X, categorical=np.pad(self.categorical, (X.shape[1] - self.X.shape[1], 0))
         )
 
     def ordinary(self, index: Ints) -> Ints:

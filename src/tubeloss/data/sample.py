@@ -9,12 +9,21 @@ from scipy.sparse import issparse
 from sklearn.utils import _safe_indexing  # Documented as public, despite its name.
 
 from tubeloss.data.columns import Column
-from tubeloss.data.fingerprint import Fingerprint, hash_rows
-from tubeloss.data.folds import find_copies, join_groups
-from tubeloss.data.groups import as_calibration_groups
-from tubeloss.data.inputs import as_fold_groups, as_frame, as_target, as_weights, is_table
+from tubeloss.data.fingerprint import hash_rows
+from tubeloss.data.folds import find_copies, joined_unless_chained
+from tubeloss.data.groups import as_calibration_groups, take_labels
+from tubeloss.data.inputs import (
+    as_fold_groups,
+    as_frame,
+    as_target,
+    as_weights,
+    collected,
+    is_table,
+)
+from tubeloss.data.near_copies import find_near_copies
 from tubeloss.data.rows import Rows, sample_of
-from tubeloss.data.target import Target, find_outliers
+from tubeloss.data.schema import Schema
+from tubeloss.data.target import Target
 from tubeloss.maths.checks import Floats, Ints, Mask
 
 CALIBRATION_GROUP_ROWS = 1000
@@ -37,6 +46,7 @@ class Labelled:
     def check(
         cls, X: Any, y: Any, sample_weight: Any, groups: Any, calibrate_by: Any
     ) -> "Labelled":
+        X = collected(X)
         frame = as_frame(X)
         values, name = as_target(y, len(frame))
         weight = as_weights(sample_weight, len(frame))
@@ -54,7 +64,10 @@ class Labelled:
                 values[kept],
                 weight[kept],
             )
-            codes, calibration_group = _take(codes, kept), _take(calibration_group, kept)
+            codes, calibration_group = (
+                None if codes is None else codes[kept],
+                take_labels(calibration_group, kept),
+            )
         if len(values) < 2:
             raise ValueError("Cannot fit on 1 sample: a row must be held out from the others.")
         return cls(X, frame, values, name, weight, codes, by, calibration_group)
@@ -72,24 +85,32 @@ class Labelled:
 
 @dataclass(frozen=True)
 class Features:
-    """The encoded matrix and, for a user's own estimator, the features as they were given."""
+    """The encoded matrix, the rows as given (for a user's estimator), and each row's group."""
 
     encoded: Floats
-    given: Any
+    given: Any = None
     calibration_group: pd.Categorical | None = None
 
+    def __len__(self) -> int:
+        return len(self.encoded)
+
     def take(self, index: Ints) -> "Features":
-        return Features(self.encoded[index], take_rows(self.given, index))
+        """Select rows by sorted, distinct positions."""
+        if len(index) == len(self):
+            return self
+        labels = take_labels(self.calibration_group, index)
+        return Features(self.encoded[index], take_rows(self.given, index), labels)
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Training rows, the groups to keep whole, and how the bounds will be calibrated."""
+    """Labelled rows, the groups that folds keep whole, and how the bounds will be calibrated."""
 
     rows: Rows
     given: Any
     y: Floats
     fold_groups: Ints
+    schema: Schema
     target: Target
     method: str
     calibration_group: pd.Categorical | None
@@ -98,55 +119,36 @@ class Sample:
 
     @property
     def features(self) -> Features:
-        return Features(self.rows.X, self.given)
+        return Features(self.rows.X, self.given, self.calibration_group)
 
     def take(self, index: Ints) -> "Sample":
-        if len(index) == len(self.rows):
-            return self
+        """Select rows by sorted, distinct positions."""
+        return self if len(index) == len(self.rows) else self.repeated(index)
+
+    def repeated(self, index: Ints) -> "Sample":
+        """Select rows by any positions."""
         return replace(
             self,
-            rows=self.rows.take(index),
+            rows=self.rows.repeated(index),
             given=take_rows(self.given, index),
             y=self.y[index],
             fold_groups=self.fold_groups[index],
-            calibration_group=_take(self.calibration_group, index),
+            calibration_group=take_labels(self.calibration_group, index),
             positions=self.positions[index],
         )
 
 
-def make_sample(
-    data: Labelled, used: Ints, features: Features, categorical: Mask, identity: slice, method: str
-) -> tuple[Sample, Fingerprint]:
-    """``features`` are those of the rows at the sorted positions ``used``."""
-    y, weight, encoded = data.y[used], data.weight[used], features.encoded
-    target = Target.describe(data.name, y)
-    standard = target.standardise(y)
-    named = None if data.groups is None else pd.factorize(data.groups[used])[0]
-    groups, is_copy, fingerprint = _identify(encoded[:, identity], standard, named)
-    weight = np.maximum(weight / weight.mean(), 1e-12)
-    categorical = np.pad(categorical, (0, encoded.shape[1] - len(categorical)))
-    rows = Rows(encoded, standard, weight, categorical, find_outliers(standard), is_copy)
-    calibration_group, positions = _take(data.calibration_group, used), used.astype(np.int32)
-    return Sample(
-        rows, features.given, y, groups, target, method, calibration_group, positions
-    ), fingerprint
-
-
-def _identify(encoded: Floats, y: Floats, named: Ints | None) -> tuple[Ints, Mask, Fingerprint]:
-    """Return the groups to keep whole, which rows copy an earlier one, and the fingerprint."""
-    feature_hashes, row_hashes = hash_rows(encoded, y)
-    fingerprint = Fingerprint.of(row_hashes)
-    copies = find_copies(feature_hashes, row_hashes)
+def find_fold_groups(
+    schema: Schema, encoded: Floats, y: Floats, named: Ints | None
+) -> tuple[Ints, Mask]:
+    """Return the groups to keep in one fold, and which rows copy an earlier one."""
+    standard = Target.describe(None, y).standardise(y)
+    copies = find_copies(*hash_rows(encoded, standard))
     is_copy = np.r_[False, copies[1:] <= np.maximum.accumulate(copies)[:-1]]
-    if named is None:
-        return copies, is_copy, fingerprint
-    joined = join_groups(named, copies)
-    # Rows that many groups share by chance would chain them all into one.
-    return (joined if joined.max() >= max(named.max() // 2, 2) else named), is_copy, fingerprint
-
-
-def _take(values: Any, index: Ints) -> Any:
-    return None if values is None else values[index]
+    originals = np.flatnonzero(~is_copy) if is_copy.any() else slice(None)
+    near = find_near_copies(schema, encoded[originals], y[originals])
+    copies = copies if near is None else near[copies]
+    return copies if named is None else joined_unless_chained(named, copies), is_copy
 
 
 def take_rows(X: Any, index: Ints) -> Any:

@@ -17,7 +17,11 @@ _BLOCK_CELLS, _FEWEST_BLOCK_ROWS = 300_000, 2048
 
 
 class UnseenCategoryWarning(UserWarning):
-    """A category that the training rows lacked was treated as missing."""
+    """Some rows hold a label, or for tables also an entity or a blank, that training lacked."""
+
+
+class UnusedColumnWarning(UserWarning):
+    """Nothing could be learned from a column."""
 
 
 @stored("schema")
@@ -27,10 +31,14 @@ class Schema:
     is_named: bool
 
     @classmethod
-    def infer(cls, frame: pd.DataFrame, is_named: bool) -> "Schema":
+    def infer(
+        cls, frame: pd.DataFrame, is_named: bool, rows: Ints | slice = slice(None)
+    ) -> "Schema":
         if frame.shape[1] == 0:
             raise ValueError("The table has no feature columns.")
-        return cls([Column.infer(str(name), cells) for name, cells in frame.items()], is_named)
+        return cls(
+            [Column.infer(str(name), cells.iloc[rows]) for name, cells in frame.items()], is_named
+        )
 
     @property
     def names(self) -> list[str]:
@@ -51,6 +59,13 @@ class Schema:
         """Which features of the encoded matrix are category codes."""
         flags = [column.kind == "category" for column in self.used for _ in range(column.width)]
         return np.array(flags or [False])
+
+    @cached_property
+    def places(self) -> Ints:
+        return np.array(list(self.positions.values()), int)
+
+    def places_of(self, column: Column) -> Ints:
+        return self.positions[column.name] + np.arange(column.width)
 
     def align(self, frame: pd.DataFrame, is_named: bool, owner: str) -> pd.DataFrame:
         """Match columns by name where both tables have names, and by position otherwise."""
@@ -89,7 +104,7 @@ class Schema:
         if unseen and warn:
             found = (f"{name!r} ({first_few(labels, 3)})" for name, labels in unseen.items())
             warnings.warn(
-                f"Categories not seen in training are treated as missing: {first_few(found)}.",
+                f"Labels not seen in training: {first_few(found)}.",
                 UnseenCategoryWarning,
                 stacklevel=4,
             )

@@ -1,69 +1,76 @@
-"""Where the training rows lie, so that rows far outside them can be flagged."""
+"""What the training rows held, so that rows with something new or far outside can be told."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
 from tubeloss.data.columns import Column
 from tubeloss.data.schema import Schema
-from tubeloss.maths.checks import Floats, Mask
+from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.storage.records import require, stored
 
 # How far past the training range a value may lie, as a share of that range without its outliers.
 _MARGIN = 0.25
 # New rows are expected to be later, so a date may run on for as long again as training did.
 _DATE_MARGIN = 1.0
-# A new category is no surprise where this share of the training rows had one of their own.
-_OPEN_ENDED = 0.01
 _SPAN_ROWS = 5000
+# From fewer blanks than this, and under this share of a column, no model learns what they mean.
+_FEWEST_BLANKS, _LEAST_BLANK_SHARE = 10, 0.05
+USUAL, NEW_LABEL, NEW_BLANK = 0, 1, 2
 
 
 @stored("support")
 @dataclass(frozen=True)
 class Support:
-    """The lowest and highest ordinary value of each used column, in its encoding.
+    """For each used column, in its encoding: its ordinary values, and whether a blank is new.
 
-    A category has bounds if new labels are far, and none if they are to be expected.
+    ``n_labels`` is infinite where a column is no category.
     """
 
     low: Floats
     high: Floats
+    n_labels: Floats
+    lacks_blanks: Mask
 
     @classmethod
     def of(cls, schema: Schema, encoded: Floats) -> "Support":
+        n_labels = np.array([len(c.levels) or np.inf for c in schema.used], float)
         if not schema.used or schema.used[0].kind == "text":
-            return cls(*np.full((2, len(schema.used)), np.nan))
-        places = list(schema.positions.values())
+            return cls(-n_labels, n_labels, n_labels, np.zeros(len(n_labels), bool))
+        places = schema.places
         extremes = np.array([np.fmin.reduce(encoded)[places], np.fmax.reduce(encoded)[places]])
         bounds = [
             _bounds(column, encoded[:, place], *extremes[:, i])
             for i, (column, place) in enumerate(zip(schema.used, places, strict=True))
         ]
-        return cls(*np.array(bounds, float).T)
+        blanks = np.count_nonzero(np.isnan(encoded), axis=0)[places]
+        lacks_blanks = blanks < min(_FEWEST_BLANKS, _LEAST_BLANK_SHARE * len(encoded))
+        low, high = np.array(bounds, float).T
+        return cls(low, high, n_labels, lacks_blanks)
 
     def check(self) -> None:
-        require(self.low.shape == self.high.shape == (self.low.size,), "the training range")
+        require(
+            {part.shape for part in vars(self).values()} == {(self.low.size,)}, "the training range"
+        )
 
-    def far(
-        self, schema: Schema, frame: pd.DataFrame, encoded: Floats
-    ) -> Iterator[tuple[str, Mask]]:
-        """Yield each column in which some rows are far outside, with those rows."""
-        values = encoded[:, list(schema.positions.values())]
-        is_far = (values < self.low) | (values > self.high)
-        for i, column in enumerate(schema.used):
-            if column.kind == "category" and np.isfinite(self.low[i]):
-                is_far[:, i] = np.isnan(values[:, i]) & frame[column.name].notna().to_numpy()
-        for i in np.flatnonzero(is_far.any(axis=0)).tolist():
-            yield schema.used[i].name, is_far[:, i]
+    def is_far(self, schema: Schema, encoded: Floats) -> Mask:
+        """Return a column for each used one, true where a value lies far outside."""
+        values = encoded[:, schema.places]
+        return (values < self.low) | (values > self.high)
+
+    def novelty(self, schema: Schema, encoded: Floats) -> Ints:
+        """Return a column for each used one, of `USUAL`, `NEW_LABEL` or `NEW_BLANK`."""
+        is_plain = len(schema.places) == encoded.shape[1]
+        values = encoded if is_plain else encoded[:, schema.places]
+        kinds = (np.isnan(values) & self.lacks_blanks) * np.int8(NEW_BLANK)
+        labels = np.flatnonzero(np.isfinite(self.n_labels))
+        kinds[:, labels] += values[:, labels] >= self.n_labels[labels]
+        return kinds
 
 
 def _bounds(column: Column, values: Floats, low: float, high: float) -> tuple[float, float]:
     if column.kind == "category":
-        counts = np.bincount(values[~np.isnan(values)].astype(int))
-        is_open = np.count_nonzero(counts == 1) > max(2, _OPEN_ENDED * len(values))
-        return (np.nan, np.nan) if is_open else (0, len(column.levels))
+        return -np.inf, np.inf
     sample = np.sort(values[:: 1 + len(values) // _SPAN_ROWS])
     sample = sample[~np.isnan(sample)]
     trimmed = len(sample) // 100

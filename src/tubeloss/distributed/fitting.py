@@ -9,8 +9,9 @@ import dask.dataframe as dd
 import pandas as pd
 from sklearn.base import clone
 
-from tubeloss.calibration.calibrator import resolve_limits
+from tubeloss.calibration.limits import resolve_limits
 from tubeloss.data.columns import Column
+from tubeloss.data.labels import fold
 from tubeloss.data.rows import new_seed
 from tubeloss.data.sample import Sample
 from tubeloss.data.schema import Schema, require_columns
@@ -18,6 +19,7 @@ from tubeloss.distributed.cluster import connected
 from tubeloss.distributed.survey import Layout, TableCounts, count_table, gather_sample, plan_draw
 from tubeloss.distributed.trees import ClusterTrees
 from tubeloss.learners.plans import LARGE_TABLE
+from tubeloss.maths.checks import Ints
 from tubeloss.tables.fitted import Fitted
 from tubeloss.tables.regressor import TubeRegressor
 
@@ -94,7 +96,6 @@ class _OnCluster(TubeRegressor):
 
     trees: ClusterTrees
     totals: TableCounts
-    _schema: Schema
 
     def for_all_rows(self) -> Fitted:
         fitted, totals = self.fitted_, self.totals
@@ -110,23 +111,14 @@ class _OnCluster(TubeRegressor):
             forward=forward,
         )
 
-    def _infer_schema(self, frame: pd.DataFrame, is_named: bool) -> Schema:
+    def _infer_schema(self, frame: pd.DataFrame, is_named: bool, rows: Ints) -> Schema:
         def with_rare_levels(column: Column) -> Column:
-            counted = (
-                list(self.totals.labels.get(column.name, ())) if column.kind == "category" else []
-            )
-            return replace(
-                column,
-                levels=list(
-                    dict.fromkeys(
-                        [*column.levels, *(label for label in counted if label is not None)]
-                    )
-                ),
-            )
+            counted = [label for label in self.totals.labels.get(column.name, ()) if label]
+            rare = {fold(label): label for label in counted if column.spellings.find(label) is None}
+            return column.with_levels([*column.levels, *rare.values()]) if column.levels else column
 
-        columns = Schema.infer(frame, is_named).columns
-        self._schema = Schema(list(map(with_rare_levels, columns)), is_named)
-        return self._schema
+        columns = super()._infer_schema(frame, is_named, rows).columns
+        return Schema(list(map(with_rare_levels, columns)), is_named)
 
     def _most_rows(self, n_rows: int, method: str) -> int:
         return n_rows
@@ -134,7 +126,7 @@ class _OnCluster(TubeRegressor):
     def _remote_tree_trainer(self, sample: Sample) -> Any:
         if len(self.trees.drawn) == self.totals.rows and len(sample.rows) <= LARGE_TABLE:
             return None
-        return partial(self.trees.train, self._schema, sample)
+        return partial(self.trees.train, sample)
 
     def _local_estimator(self) -> TubeRegressor:
         return TubeRegressor(**self.get_params())

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from distributed import Client
 
-from tubeloss.data.columns import labels_of
 from tubeloss.data.inputs import as_fold_groups, as_frame, as_target, as_weights
+from tubeloss.data.labels import labels_of
 from tubeloss.data.sample import CALIBRATION_GROUP_ROWS
 from tubeloss.distributed.cluster import results
 from tubeloss.learners.plans import LARGE_TABLE

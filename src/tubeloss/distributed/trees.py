@@ -21,7 +21,7 @@ from tubeloss.data.target import Target
 from tubeloss.distributed.cluster import ClusterError, WorkerLost, finish, live_workers, results
 from tubeloss.distributed.survey import Draw, Layout, group_keys
 from tubeloss.learners.centre.log_transform import LogTransform
-from tubeloss.learners.centre.target_encoding import TargetEncoding
+from tubeloss.learners.target_encoding import TargetEncoding
 from tubeloss.learners.trees import Job
 from tubeloss.learners.trees.shard import Piece, ShardError, train_shard
 from tubeloss.maths.checks import Ints
@@ -84,7 +84,6 @@ class ClusterTrees:
 
     def train(
         self,
-        schema: Schema,
         sample: Sample,
         target_encoding: TargetEncoding | None,
         rows: Rows,
@@ -94,7 +93,7 @@ class ClusterTrees:
         train: Ints,
     ) -> str:
         logger.info("Training the trees on the cluster")
-        layout, target = self.layout, sample.target
+        layout, schema, target = self.layout, sample.schema, sample.target
         mean_weight = float(self.drawn[layout.weight].mean()) if layout.weight else 1.0
         held = self._held_keys(schema, target, sample.positions[train])
         encoding = _Encoding(
@@ -123,7 +122,7 @@ class ClusterTrees:
 
     def _held_keys(self, schema: Schema, target: Target, training: Ints) -> Ints:
         y = target.standardise(self.layout.check(self.drawn).y)
-        keys = [hash_rows(schema.encode(self.drawn), y)[1]]
+        keys = [hash_rows(schema.encode(self.drawn, warn=False), y)[1]]
         keys += [group_keys(self.drawn[self.layout.groups])] if self.layout.groups else []
         # A key on both sides is no copy, but one of a few cases that come again and again.
         return np.concatenate([np.setdiff1d(kind, kind[training]) for kind in keys])

@@ -1,7 +1,6 @@
 """A table's cells as they were typed, whatever its format, and the limits on their size."""
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tubeloss.data.labels import fold
 from tubeloss.maths.checks import first_few
 
 MOST_COLUMNS = 16_384
@@ -19,7 +19,6 @@ LONGEST_CELL = 131_072
 HEAD_ROWS = 50
 _NUMBER = re.compile(r"\W*\d[\d\W]*")
 MISSING = ["", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "Null", "null", "#N/A", "<NA>"]
-_GUARDED_FORMULAS = ("'=", "'+", "'-", "'@")
 
 
 @dataclass(frozen=True)
@@ -104,12 +103,6 @@ def find_name(name: str, names: Sequence[str], what: str = "column") -> str:
     listed = first_few(map(repr, names), 10)
     hint = f"Did you mean {close[0]!r}?" if close else f"It has {listed}."
     raise ValueError(f"The table has no {what} {name!r}. {hint}")
-
-
-def fold(text: str) -> str:
-    """Drop what does not tell two names apart, such as the apostrophe that guards a formula."""
-    text = text[1:] if text.startswith(_GUARDED_FORMULAS) else text
-    return unicodedata.normalize("NFC", " ".join(text.split()).casefold())
 
 
 def _words(name: str) -> str:

@@ -8,11 +8,11 @@ import pyarrow as pa
 from pandas.api.types import infer_dtype
 
 from tubeloss.data.columns import Column
+from tubeloss.data.labels import Spellings, tidy_labels
 from tubeloss.data.times import parse_times
 from tubeloss.files.cells import Cells, find_name
 from tubeloss.files.conventions import Conventions
 from tubeloss.files.dates import LIKE_A_DATE, Cost, order_of, unless_regular
-from tubeloss.files.labels import tidy_labels
 from tubeloss.files.numbers import (
     NO_NUMBER,
     bare,
@@ -116,7 +116,9 @@ class Reader:
         return text.mask(text.isin([""])).astype(object)
 
     def labels(self, name: str, known: list[str]) -> pd.Series:
-        return tidy_labels(self.cells.series(name), known, self.conventions.missing(name))
+        return tidy_labels(
+            self.cells.series(name), Spellings(known), self.conventions.missing(name)
+        )
 
     def _sample(self, name: str) -> pd.Series:
         text = self.cells.series(name)

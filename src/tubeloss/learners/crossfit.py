@@ -13,11 +13,11 @@ from tubeloss.threads import Workers
 _CHUNK = 1024
 
 
-class Predictor(Protocol):
+class PointPredictor(Protocol):
     def predict(self, X: Floats) -> Floats: ...
 
 
-Model = TypeVar("Model", bound=Predictor)
+Model = TypeVar("Model", bound=PointPredictor)
 Fit = TypeVar("Fit")
 
 

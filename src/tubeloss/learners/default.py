@@ -14,7 +14,7 @@ from tubeloss.learners.bounds.tube import Bounds, BoundsLearner
 from tubeloss.learners.centre.ensemble import Centre, fit_centre
 from tubeloss.learners.centre.log_transform import choose_log_transform
 from tubeloss.learners.centre.member import CentreTask
-from tubeloss.learners.centre.target_encoding import TargetEncoding, fit_target_encoding
+from tubeloss.learners.target_encoding import fit_target_encoding, with_encoding
 from tubeloss.maths.checks import Floats, Ints
 from tubeloss.maths.loss import Tube
 from tubeloss.storage.records import stored
@@ -28,7 +28,6 @@ logger = logging.getLogger(__name__)
 class DefaultModel:
     centre: Centre
     bounds: Bounds
-    target_encoding: TargetEncoding | None
 
     @property
     def r(self) -> float:
@@ -38,7 +37,6 @@ class DefaultModel:
         return Tube(*workers.map_rows(self._predict_chunk, X).T)
 
     def _predict_chunk(self, X: Floats) -> Floats:
-        X = self.target_encoding.apply(X) if self.target_encoding else X
         return np.column_stack(self.bounds.predict(X, self.centre.predict(X)))
 
 
@@ -61,4 +59,4 @@ def fit_default_model(
     centre, centred = fit_centre(task, transform)
     logger.info("Fitting the bounds")
     bounds, checked, tube = learner.fit(rows, centred, folds, rng, workers)
-    return Learned(DefaultModel(centre, bounds, target_encoding), checked, tube)
+    return with_encoding(target_encoding, Learned(DefaultModel(centre, bounds), checked, tube))

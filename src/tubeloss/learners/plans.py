@@ -32,10 +32,13 @@ class Plan:
     centre: Boosting
     scale: Boosting
     tube: Boosting
+    # For the mean's correction, and for both parts of a two-part model.
+    mean: Boosting = Boosting(150, 0.12, leaves=8, leaf_rows=30, ridge=10.0, evidence=1.5)
     # The share of rows in a single holdout; with 0, every row is held out in turn.
     holdout: float = 0.0
     tree_folds: int = 4
     bounds_folds: int = 4
+    mean_folds: int = 4
     # Folds for the stages with only a few parameters.
     refit_folds: int = 1
     # The small folds refine the metric's, so `metric_folds` must divide `small_folds`.
@@ -59,7 +62,7 @@ def rows_worth_fitting(n_rows: int) -> int:
 
 
 def make_plan(preset: str, n_rows: int, needs_folds: bool) -> Plan:
-    plan = _fast(n_rows) if preset == "fast" else _default(n_rows)
+    plan = {"default": _default, "fast": _fast, "forward": _forward}[preset](n_rows)
     if n_rows > LARGE_TABLE and not needs_folds:
         return replace(plan, holdout=0.3, bounds_folds=1, neighbour_gain=0.05)
     return plan
@@ -116,8 +119,10 @@ def _fast(n_rows: int) -> Plan:
         ),
         scale=replace(few_trees, rounds=0),
         tube=few_trees,
+        mean=replace(few_trees, rounds=15, evidence=1.5),
         tree_folds=2,
         bounds_folds=2,
+        mean_folds=2,
         small_folds=4,
         refit_folds=4 if n_rows < 1000 else 1,
         landmarks=0,
@@ -128,6 +133,13 @@ def _fast(n_rows: int) -> Plan:
         centre = replace(plan.centre, rounds=40, leaves=31, block=20)
         plan = replace(plan, centre=centre, scale=replace(few_trees, rounds=10))
     return plan
+
+
+def _forward(n_rows: int) -> Plan:
+    """For forward folds: quick, but accurate enough that its own errors do not hide a drift."""
+    plan = _fast(n_rows)
+    centre = replace(plan.centre, rounds=80, rate=0.25, leaves=24, block=10, evidence=0.3)
+    return replace(plan, centre=centre, scale=replace(plan.tube, rounds=10))
 
 
 def _leaf_rows(n_rows: int) -> int:

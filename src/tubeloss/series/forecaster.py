@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from tubeloss.calibration.calibrator import NO_LIMITS, resolve_limits
+from tubeloss.calibration.limits import NO_LIMITS, resolve_limits
 from tubeloss.data.rows import new_seed
 from tubeloss.estimator import TubeEstimator
 from tubeloss.evaluation import CURVE_LEVELS, Evaluation

@@ -8,7 +8,7 @@ from tubeloss.data.rows import sample_of
 from tubeloss.learners.base import LossSettings
 from tubeloss.learners.embedding import Embedding
 from tubeloss.learners.networks.sequences import SequenceShape, SequenceTube, fit_sequence_tube
-from tubeloss.learners.networks.trainer import Examples, Schedule, torch_threads
+from tubeloss.learners.networks.trainer import Examples, Schedule, plain_torch
 from tubeloss.maths.checks import Floats
 from tubeloss.maths.loss import Tube
 from tubeloss.series.cases import Cases, TrainingCases
@@ -34,7 +34,7 @@ class NetworkRefiner:
         def predict(origins: np.ndarray) -> Floats:
             return self.network.predict(_inputs(cases.take(origins), self.embedding))
 
-        with torch_threads(1):
+        with plain_torch(1):
             tubes = workers.map_rows(predict, np.arange(len(cases.X)), 256)
         return Tube(*np.moveaxis(tubes, -1, 0))
 

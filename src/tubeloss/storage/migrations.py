@@ -64,14 +64,28 @@ def _from_2_to_3(record: Record) -> None:
         case "centre":
             _list_members(record)
         case "centred_tube":
-            record.tag, record.target_encoding = "default_model", old.pop("levels")
+            record.tag = "default_model"
+            if encoding := old.pop("levels"):
+                model = Record(**old)
+                old.clear()
+                old.update(tag="target_encoded", encoding=encoding, model=model)
+        case "column":
+            record.unseen_code = np.nan  # These models take an unseen label for a blank.
+        case "pair_tube":
+            record.probe = None
+        case "point_model":
+            record.encoding = old.pop("embedding")
+        case "calibration":
+            record._thinnest_half = vars(record._calibrator).pop("thinnest_half")
+        case "calibrator":
+            record.groups = None
         case "tree_refiner":
             record.n_uncertainty = old.pop("n_signs")
         case "windows":
             record.forecasters = [Record(tag="smoothing", seasons=record.seasons, level_points=24)]
         case "fitted":
-            record.calibration_groups = old.pop("segments")
-            record.support = record.support or _unknown_ranges(record.schema)
+            record.support = _support(record.schema, record.support)
+            _list_routes(record)
     renamed = {
         "warp": "log_transform",
         "level_means": "target_encoding",
@@ -95,11 +109,71 @@ def _list_members(centre: Record) -> None:
     centre.transform = old.pop("warp")
 
 
-def _unknown_ranges(schema: Record) -> Record:
-    """Format 1 kept no training ranges, so only its labels can tell a row that is new."""
-    used = [column for column in schema.columns if column.kind != "unused"]
-    high = np.array([len(c.levels) if c.kind == "category" else np.nan for c in used], float)
-    return Record(tag="support", low=0 * high, high=high)
+def _support(schema: Record, old: Record | None) -> Record:
+    """Format 1 kept no training ranges, and neither format knew which columns had blanks."""
+    n_labels = np.array(
+        [len(c.levels) or np.inf for c in schema.columns if c.kind != "unused"], float
+    )
+    low, high = (old.low, old.high) if old else np.full((2, len(n_labels)), np.nan)
+    return Record(tag="support", low=low, high=high, n_labels=n_labels, lacks_blanks=n_labels < 0)
+
+
+def _list_routes(fitted: Record) -> None:
+    """One model served all rows, with one knot. Later rows could have harder scores."""
+    old, forward, nothing = vars(fitted), fitted.forward, np.empty(0)
+    calibrator, groups, thinnest = old.pop("calibrator"), old.pop("segments"), 1e-300
+    if calibrator:
+        thinnest = vars(calibrator).pop("thinnest_half") / fitted.target.spread
+        calibrator.groups = groups
+    tails = Record(
+        tag="tails",
+        level=fitted.level,
+        thinnest_half=thinnest,
+        stretch=1.0,
+        slopes=None,
+        extremes=(0.0, 0.0),
+    )
+    distribution = Record(
+        tag="distribution",
+        tails=tails,
+        two_part=None,
+        correction=None,
+        reads_tube=False,
+        is_mixture=False,
+        has_mixture_mean=False,
+    )
+    view = Record(
+        tag="view",
+        hidden=np.arange(0),
+        follows_time=False,
+        stretch_ends=nothing,
+        period=None,
+        time_effect=None,
+    )
+    predictor = Record(
+        tag="predictor",
+        model=old.pop("model"),
+        distribution=distribution,
+        target=fitted.target,
+        view=view,
+        drift=None,
+    )
+    shared = {
+        "tag": "route",
+        "calibrator": calibrator,
+        "held_out": old.pop("held_out"),
+        "reserve": None,
+        "for_new_entities": False,
+    }
+    fitted.entities = None
+    fitted.routes = [
+        Record(**shared, predictor=predictor, for_later_rows=False, harder_scores=nothing)
+    ]
+    if forward:
+        scores = vars(forward).pop("scores")
+        forward.is_applied = len(scores) > 0
+        later = Record(**shared, predictor=None, for_later_rows=True, harder_scores=scores)
+        fitted.routes += [later] * forward.is_applied
 
 
 _STEPS = [_from_1_to_2, _from_2_to_3]

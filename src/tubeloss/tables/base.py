@@ -1,5 +1,6 @@
 """What all table estimators offer once they are fitted: predictions, intervals and checks."""
 
+import warnings
 from collections.abc import Iterable
 from copy import copy
 from dataclasses import replace
@@ -12,22 +13,23 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from tubeloss.calibration.calibrator import Side, resolve_limits
+from tubeloss.calibration.calibrator import Side
 from tubeloss.calibration.forward import Forward
-from tubeloss.calibration.grid import Grid
-from tubeloss.calibration.held_out import Calibrated, HeldOut
+from tubeloss.calibration.held_out import HeldOut
+from tubeloss.calibration.limits import resolve_limits
 from tubeloss.data.fingerprint import Fingerprint, hash_rows
 from tubeloss.data.groups import as_calibration_groups, group_labels
-from tubeloss.data.inputs import as_frame, as_target, is_table
+from tubeloss.data.inputs import as_frame, as_target, collected, is_table
 from tubeloss.data.sample import Features
-from tubeloss.data.schema import require_columns
+from tubeloss.data.schema import Schema, UnseenCategoryWarning, require_columns
 from tubeloss.evaluation import Evaluation
-from tubeloss.maths.checks import Floats, Ints
-from tubeloss.maths.loss import Tube
+from tubeloss.maths.checks import Floats, Ints, Mask, first_few
 from tubeloss.metrics import coverage
-from tubeloss.tables.fitted import Fitted, Summary
+from tubeloss.tables.fitted import Fitted, Part, Summary, held_out_when_new
+from tubeloss.tables.fresh import recalibrated
 from tubeloss.tables.training import TableTraining
-from tubeloss.threads import start_workers
+from tubeloss.threads import Workers, start_workers
+from tubeloss.wording import shown
 
 
 class BaseTubeRegressor(RegressorMixin, TableTraining):  # type: ignore[misc]
@@ -35,7 +37,7 @@ class BaseTubeRegressor(RegressorMixin, TableTraining):  # type: ignore[misc]
 
     def predict(self, X: Any) -> Floats:
         """Return each row's expected value. On very skewed data it can lie outside its interval."""
-        return self._fitted.prediction(self._tube(self._features(X, with_groups=False)))
+        return self._fitted.prediction(self._parts(self._features(X, with_groups=False)))
 
     def predict_interval(
         self, X: Any, confidence_level: float | None = None, side: Side = "both"
@@ -46,7 +48,7 @@ class BaseTubeRegressor(RegressorMixin, TableTraining):  # type: ignore[misc]
         the target's limit or infinite.
         """
         level, features = self.check_level(confidence_level, side), self._features(X)
-        return self.fitted_.interval(self._tube(features), features, level, side)
+        return self.fitted_.interval(self._parts(features), level, side)
 
     def predict_frame(
         self,
@@ -64,17 +66,17 @@ class BaseTubeRegressor(RegressorMixin, TableTraining):  # type: ignore[misc]
         side : {"both", "upper", "lower"}
             One side gives only that bound, such as "at most this, 95% of the time".
         flag_far : bool
-            Add ``far_outside``: the columns in which a row lies far outside the training rows,
-            or "" if there are none.
+            Add ``far_outside``: the columns in which a row lies far outside the training rows or
+            holds a label, an entity or a blank that they lacked; "" if there are none.
         """
         is_list = np.ndim(confidence_level) > 0  # type: ignore[arg-type]
         asked: Any = confidence_level if is_list else [confidence_level]
         levels = sorted({self.check_level(level, side) for level in asked})
         fitted, features = self._fitted, self._features(X)
-        tube = self._tube(features)
-        columns: dict[str, Any] = {"prediction": fitted.prediction(tube)}
+        parts = self._parts(features)
+        columns: dict[str, Any] = {"prediction": fitted.prediction(parts)}
         for level in levels:
-            bounds = fitted.interval(tube, features, level, side).T
+            bounds = fitted.interval(parts, level, side).T
             for name, bound in zip(["lower", "upper"], bounds, strict=True):
                 if side in ("both", name):
                     columns[f"{name}_{level * 100:.10g}" if is_list else name] = bound
@@ -100,22 +102,13 @@ class BaseTubeRegressor(RegressorMixin, TableTraining):  # type: ignore[misc]
             by, labels = as_calibration_groups(calibrate_by, self._frame(X), fitted.schema.is_named)
             features = replace(features, calibration_group=labels)
         limits = resolve_limits(self.limits, min(fitted.target.lowest, values.min()))
-        grid = fitted.calibrator.grid if fitted.calibrator else Grid()
-        grid = grid if grid.holds(values) else Grid()
-        fresh = Calibrated.fit(
-            values, self._tube(features), limits, grid, by, features.calibration_group, fitted.level
-        )
-        # Rows from after the training period show the future better than the rehearsal did.
-        forward = fitted.forward
-        is_recent = forward and forward.is_later(fitted.schema, features.encoded).mean() > 0.5
+        with start_workers(self.n_jobs) as workers:
+            routes = recalibrated(fitted, features, values, limits, by, workers)
         self.fitted_ = replace(
             fitted,
             limits=limits,
             method="fresh",
-            calibrator=fresh.calibrator,
-            calibration_groups=fresh.calibration_groups,
-            forward=None if is_recent else forward,
-            held_out=None,
+            routes=routes,
             fresh_fingerprint=Fingerprint.of(hashes),
         )
         return self
@@ -125,14 +118,12 @@ class BaseTubeRegressor(RegressorMixin, TableTraining):  # type: ignore[misc]
         level = self.check_level(confidence_level)
         fitted, frame, features = self.fitted_, self._frame(X), self._features(X)
         values, name = as_target(y, len(frame))
-        tube, hashes = self._tube(features), self._hashes(features, values)
-        lower, upper = fitted.interval(tube, features, level).T
-        curve = fitted.coverage_curve(tube, features, values) | {
-            level: coverage(values, lower, upper)
-        }
+        parts, hashes = self._parts(features), self._hashes(features, values)
+        lower, upper = fitted.interval(parts, level).T
+        curve = fitted.coverage_curve(parts, values) | {level: coverage(values, lower, upper)}
         rows = {
             "actual": values,
-            "prediction": fitted.prediction(tube),
+            "prediction": fitted.prediction(parts),
             "lower": lower,
             "upper": upper,
         }
@@ -171,11 +162,17 @@ class BaseTubeRegressor(RegressorMixin, TableTraining):  # type: ignore[misc]
     @property
     def held_out_(self) -> HeldOut | None:
         """Rows, coverage and mean width from `fit`'s own check, if it had enough rows for one."""
-        return self.fitted_.held_out
+        return self.fitted_.routes[0].held_out
+
+    @property
+    def held_out_new_(self) -> dict[str, HeldOut]:
+        """The same check on rows with a new value, for each column that tells entities apart."""
+        with start_workers(self.n_jobs) as workers:
+            return held_out_when_new(self.fitted_, workers)
 
     @property
     def forward_(self) -> Forward | None:
-        """`fit`'s check forward in time, if the table had dates."""
+        """`fit`'s checks forward in time, if the table had dates."""
         return self.fitted_.forward
 
     @property
@@ -226,43 +223,66 @@ class BaseTubeRegressor(RegressorMixin, TableTraining):  # type: ignore[misc]
     def _encoded_width(self) -> int:
         return len(self.fitted_.schema.categorical)
 
-    def _trial_prediction(self) -> Floats:
-        self.fitted_.summary()
-        return np.array(
-            self._tube(Features(np.zeros((1, self._encoded_width()), np.float32), None))
-        )
-
     def _frame(self, X: Any) -> pd.DataFrame:
         return self._fitted.schema.align(as_frame(X), is_table(X), type(self).__name__)
-
-    def _features(self, X: Any, with_groups: bool = True) -> Features:
-        schema, calibration_groups, frame = (
-            self._fitted.schema,
-            self.fitted_.calibration_groups,
-            self._frame(X),
-        )
-        labels = None
-        if calibration_groups and with_groups:
-            require_columns([calibration_groups.column.name], frame.columns)
-            labels = group_labels(calibration_groups.column, frame[calibration_groups.column.name])
-        return Features(self._encode(schema, frame), self._as_given(X, schema), labels)
-
-    def _tube(self, features: Features) -> Tube:
-        with start_workers(self.n_jobs) as workers:
-            raw = self._raw_tube(self.fitted_.model, features, workers)
-        return self.fitted_.target.restore(raw)
 
     def _predict_as(self, kind: type, level: float, frame: pd.DataFrame) -> Floats:
         """A user's own model may need its rows in the kind of table that it was given."""
         rows = kind(frame) if kind.__module__.startswith("polars") else frame
         return self.predict_interval(rows if hasattr(kind, "columns") else frame.to_numpy(), level)
 
+    def _features(self, X: Any, with_groups: bool = True) -> Features:
+        X = collected(X)
+        fitted, frame = self._fitted, self._frame(X)
+        by, labels = fitted.calibration_groups, None
+        if by and with_groups:
+            require_columns([by.column.name], frame.columns)
+            labels = group_labels(by.reading_column, frame[by.column.name])
+        encoded = self._encode(fitted.schema, frame)
+        if (is_new := fitted.is_new(frame, encoded)).any():
+            warnings.warn(
+                _describe_new(fitted.schema, frame, is_new), UnseenCategoryWarning, stacklevel=3
+            )
+        return Features(encoded, self._as_given(X, fitted.schema), labels)
+
+    def _parts(self, features: Features) -> list[Part]:
+        with start_workers(self.n_jobs) as workers:
+            return self.fitted_.parts(features, workers)
+
     def _far_columns(self, X: Any, features: Features) -> Any:
-        fitted, named = self.fitted_, np.full(len(features.encoded), "", object)
-        for name, is_far in fitted.support.far(fitted.schema, self._frame(X), features.encoded):
-            named[is_far] = np.where(named[is_far] == "", "", named[is_far] + ", ") + name
+        fitted, encoded, named = self.fitted_, features.encoded, np.full(len(features), "", object)
+        is_named = fitted.support.is_far(fitted.schema, encoded) | fitted.is_new(
+            self._frame(X), encoded
+        )
+        for i in np.flatnonzero(is_named.any(axis=0)):
+            rows = is_named[:, i]
+            named[rows] = (
+                np.where(named[rows] == "", "", named[rows] + ", ") + fitted.schema.used[i].name
+            )
         return named
+
+    def _trial_prediction(self) -> Floats:
+        fitted, row = self.fitted_, Features(np.zeros((1, self._encoded_width()), np.float32))
+        fitted.summary()
+        routes = fitted.by_route(row.encoded)
+        return np.array(
+            [predictor.bands(row, Workers()).at_level(0.5) for _, predictor, _, _ in routes]
+        )
 
     def _hashes(self, features: Features, y: Floats) -> Ints:
         standard = self.fitted_.target.standardise(y)
         return hash_rows(features.encoded[:, self._identity], standard)[1]
+
+
+def _describe_new(schema: Schema, frame: pd.DataFrame, is_new: Mask) -> str:
+    found = []
+    for i in np.flatnonzero(is_new.any(axis=0)):
+        name = schema.used[i].name
+        examples = frame[name].iloc[np.flatnonzero(is_new[:, i])[:100]]
+        found.append(
+            f"{name!r} ({first_few(dict.fromkeys(shown(cell) or 'blank' for cell in examples), 3)})"
+        )
+    return (
+        f"Labels, entities or blanks not seen in training: {first_few(found)}.\n"
+        f"{is_new.any(axis=1).sum():,} of {len(frame):,} rows have some."
+    )

@@ -1,27 +1,38 @@
-"""What a table estimator learns, and how that turns raw tubes into intervals."""
+"""What a table estimator learns, and how each row finds its route to an interval."""
 
 import warnings
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from tubeloss.calibration.calibrator import SIDES, Calibrator, Limits, Side
+from tubeloss.calibration.calibrator import SIDES, Side
 from tubeloss.calibration.forward import Forward
 from tubeloss.calibration.groups import GroupScores
-from tubeloss.calibration.held_out import Calibrated, HeldOut, check_row_count
+from tubeloss.calibration.held_out import HeldOut, check_held_out, check_row_count
+from tubeloss.calibration.limits import Limits
 from tubeloss.data.columns import Column
 from tubeloss.data.fingerprint import Fingerprint
 from tubeloss.data.sample import Features
 from tubeloss.data.schema import Schema
-from tubeloss.data.support import Support
+from tubeloss.data.support import NEW_LABEL, USUAL, Support
 from tubeloss.data.target import Target
 from tubeloss.evaluation import CURVE_LEVELS
-from tubeloss.maths.checks import Floats, check_choice, check_level
-from tubeloss.maths.loss import Tube
+from tubeloss.maths.bands import Bands
+from tubeloss.maths.checks import Floats, Ints, Mask, check_choice, check_level
 from tubeloss.metrics import coverage
 from tubeloss.storage.records import require, stored
+from tubeloss.tables.entities import Entities
+from tubeloss.tables.routes import Predictor, Route
+from tubeloss.threads import Workers
+
+# This bounds the memory that making bands takes.
+_CHUNK_ROWS = 65_536
+_MANY_LABELS = 30
 
 
 class Summary(NamedTuple):
@@ -40,45 +51,67 @@ class Summary(NamedTuple):
     groups: dict[str, int]
 
 
+class Part(NamedTuple):
+    """Rows that share a route and a pattern of novelty, with their bands."""
+
+    rows: Ints
+    route: Route
+    bands: Bands
+    labels: pd.Categorical | None
+    novelty_scores: Floats
+
+
 @stored("fitted")
 @dataclass(frozen=True)
 class Fitted:
-    """Everything that `fit` learns."""
+    """Everything that `fit` learns. The first route is the main one."""
 
     schema: Schema
     target: Target
     fingerprint: Fingerprint
-    model: Any
+    support: Support
+    routes: list[Route]
+    entities: Entities | None
+    forward: Forward | None
     level: float
     delta: float
     limits: Limits
     method: str
     n_rows: int
-    calibrator: Calibrator | None
-    held_out: HeldOut | None
-    calibration_groups: GroupScores | None
-    forward: Forward | None
-    support: Support
     # Of the rows given to `conformalize`.
     fresh_fingerprint: Fingerprint | None = None
     # How the training file wrote numbers, dates and gaps, if the command line read it.
     conventions: dict[str, Any] | None = None
 
+    def check(self) -> None:
+        require(len(self.support.low) == len(self.schema.used), "the training range")
+        kinds = {(route.for_new_entities, route.for_later_rows) for route in self.routes}
+        wanted = set(product({False, bool(self.entities)}, {False, self._has_later_routes}))
+        require(kinds == wanted and self.routes[0].predictor, "the list of routes")
+
+    @property
+    def model(self) -> Any:
+        """The main route's learner."""
+        assert self.routes[0].predictor
+        return self.routes[0].predictor.model
+
+    @property
+    def calibration_groups(self) -> GroupScores | None:
+        calibrator = self.routes[0].calibrator
+        return calibrator.groups if calibrator else None
+
     @property
     def needed_columns(self) -> list[Column]:
         """The features, and the column that is calibrated by."""
-        used, calibration_groups = self.schema.used, self.calibration_groups
-        is_extra = (
-            calibration_groups and calibration_groups.column.name not in self.schema.positions
-        )
+        used, by = self.schema.used, self.calibration_groups
         return (
-            [*used, calibration_groups.reading_column()]
-            if calibration_groups and is_extra
+            [*used, by.reading_column]
+            if by and by.column.name not in self.schema.positions
             else used
         )
 
     def summary(self) -> Summary:
-        by, scores = self.calibration_groups, len(self.calibrator.scores) if self.calibrator else 0
+        by, calibrator = self.calibration_groups, self.routes[0].calibrator
         return Summary(
             self.target.name,
             self.n_rows,
@@ -86,21 +119,18 @@ class Fitted:
             self.schema.columns,
             self.needed_columns,
             self.method,
-            scores,
+            len(calibrator.scores) if calibrator else 0,
             by.column.name if by else None,
             by.sizes if by else {},
         )
-
-    def check(self) -> None:
-        require(len(self.support.low) == len(self.schema.used), "the training range")
 
     def check_level(self, asked: Any, side: Side = "both") -> float:
         """Return the level, if the calibration can give it."""
         level = check_level(asked)
         check_choice("side", side, SIDES)
-        if self.calibrator:
-            check_row_count(self.method, len(self.calibrator.scores), self.n_rows, level)
-            self.calibrator.factor(level, side)  # The limits may rule the level out.
+        if calibrator := self.routes[0].calibrator:
+            check_row_count(self.method, len(calibrator.scores), self.n_rows, level)
+            calibrator.threshold(level, side)  # The limits may rule the level out.
         elif level != self.level or side != "both":
             raise ValueError(
                 f"With calibration='none' the bounds exist only as a pair at the trained level, "
@@ -108,27 +138,118 @@ class Fitted:
             )
         return level
 
-    def prediction(self, tube: Tube) -> Floats:
-        return np.clip(tube.mean, *self.limits)
+    def by_route(self, encoded: Floats) -> Iterator[tuple[Route, Predictor, Ints, Ints]]:
+        """Yield each route with its predictor, its rows, and what is new to it in those rows."""
+        nowhere, novelty = np.zeros(len(encoded), bool), self.support.novelty(self.schema, encoded)
+        is_new = self.entities.is_new(encoded) if self.entities else nowhere
+        is_later = (
+            self.forward.is_later(self.schema, encoded)
+            if self.forward and self._has_later_routes
+            else nowhere
+        )
+        for route in self.routes:
+            index = np.flatnonzero(
+                (is_new == route.for_new_entities) & (is_later == route.for_later_rows)
+            )
+            predictor, kinds = route.predictor or self.routes[0].predictor, novelty[index]
+            assert predictor
+            if len(index) and len(predictor.view.hidden):
+                kinds[:, np.isin(self.schema.places, predictor.view.hidden)] = USUAL
+            yield route, predictor, index, kinds
 
-    def interval(self, tube: Tube, features: Features, level: float, side: Side = "both") -> Floats:
-        if self.calibrator is None:
-            return np.clip(np.column_stack([tube.lower, tube.upper]), *self.limits)
-        calibrated, forward = Calibrated(self.calibrator, self.calibration_groups), self.forward
-        factor = calibrated.factors(features.calibration_group, level, side)
-        if forward and forward.is_applied:
-            later = self.calibrator.factor_on(forward.scores, level, side)
-            later *= calibrated.group_ratios(features.calibration_group, self.level)
-            is_later = forward.is_later(self.schema, features.encoded)
-            factor = np.where(is_later, np.maximum(factor, later), factor)
-        return self.calibrator.stretch(*tube[:3], factor, side)
+    def parts(self, features: Features, workers: Workers) -> list[Part]:
+        parts = []
+        for route, predictor, rows, novelty in self.by_route(features.encoded):
+            for pattern, index in _by_pattern(rows, novelty):
+                own = features.take(index)
+                if pattern.any() and route.reserve:
+                    bands, scores = route.novel_bands(
+                        predictor, own, pattern, self.schema, self.level, workers
+                    )
+                else:
+                    bands, scores = predictor.bands(own, workers), np.empty(0)
+                parts.append(Part(index, route, bands, own.calibration_group, scores))
+        return parts
 
-    def coverage_curve(self, tube: Tube, features: Features, y: Floats) -> dict[float, float]:
+    def prediction(self, parts: list[Part]) -> Floats:
+        return np.clip(_gathered(parts, lambda part: part.bands.mean, ()), *self.limits)
+
+    def interval(self, parts: list[Part], level: float, side: Side = "both") -> Floats:
+        def interval(part: Part) -> Floats:
+            if (calibrator := part.route.calibrator) is None:
+                return np.clip(part.bands.at_level(level).T, *self.limits)
+            thresholds = calibrator.thresholds(part.labels, level, side)
+            for scores in filter(len, [part.route.harder_scores, part.novelty_scores]):
+                harder = calibrator.threshold_of(np.sort(scores), level, side)
+                thresholds = np.maximum(
+                    thresholds, harder * calibrator.group_ratios(part.labels, self.level)
+                )
+            return calibrator.interval(part.bands, level, side, thresholds)
+
+        return _gathered(parts, interval, (2,))
+
+    def coverage_curve(self, parts: list[Part], y: Floats) -> dict[float, float]:
         """Return the coverage at each of the usual levels that the calibration can give."""
         curve = {}
         for level in CURVE_LEVELS:
             with suppress(ValueError), warnings.catch_warnings(action="ignore"):
-                curve[level] = coverage(
-                    y, *self.interval(tube, features, self.check_level(level)).T
-                )
+                curve[level] = coverage(y, *self.interval(parts, self.check_level(level)).T)
         return curve
+
+    def is_new(self, frame: pd.DataFrame, encoded: Floats) -> Mask:
+        """Return a column for each used one, true where a row holds what training lacked."""
+        schema, is_new = self.schema, self.support.novelty(self.schema, encoded) > 0
+        for i, column in enumerate(schema.used):
+            if column.levels and (is_blank := np.isnan(encoded[:, schema.places[i]])).any():
+                is_new[:, i] |= is_blank & frame[column.name].notna().to_numpy()
+        if self.entities:
+            is_new[:, schema.places == self.entities.place] |= self.entities.is_new(encoded)[
+                :, None
+            ]
+        return is_new
+
+    @property
+    def _has_later_routes(self) -> bool:
+        return bool(self.forward and self.forward.is_applied)
+
+
+def _by_pattern(rows: Ints, novelty: Ints) -> Iterator[tuple[Ints, Ints]]:
+    """Yield each pattern of novelty with its rows, in chunks."""
+    groups = [np.arange(len(rows))]
+    if novelty.any():
+        cells = np.ascontiguousarray(novelty[:, novelty.any(axis=0)])
+        codes = np.unique(cells.view(f"V{cells[0].nbytes}")[:, 0], return_inverse=True)[1]
+        groups = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+    for group in groups:
+        for start in range(0, len(group), _CHUNK_ROWS):
+            yield novelty[group[0]], rows[group[start : start + _CHUNK_ROWS]]
+
+
+def _gathered(
+    parts: list[Part], result: Callable[[Part], Floats], shape: tuple[int, ...]
+) -> Floats:
+    whole = np.empty((sum(len(part.rows) for part in parts), *shape))
+    for part in parts:
+        whole[part.rows] = result(part)
+    return whole
+
+
+def held_out_when_new(fitted: Fitted, workers: Workers) -> dict[str, HeldOut]:
+    """Return a check for the entities' column, and for each other category with many labels."""
+    main, schema, level = fitted.routes[0], fitted.schema, fitted.level
+    checks = {fitted.entities.column: fitted.routes[1].held_out} if fitted.entities else {}
+    many = [
+        i
+        for i, c in enumerate(schema.used)
+        if len(c.levels) >= _MANY_LABELS and c.name not in checks
+    ]
+    if main.predictor and main.reserve and main.calibrator and main.reserve.given is None:
+        for i in many:
+            pattern = (np.arange(len(schema.used)) == i) * np.int8(NEW_LABEL)
+            _, _, bands, y = main.calibrate_novelty(
+                main.predictor, pattern, None, schema, level, workers
+            )
+            checks[schema.used[i].name] = check_held_out(
+                y, bands, np.arange(len(y)), None, main.calibrator, level
+            )
+    return {name: check for name, check in checks.items() if check}

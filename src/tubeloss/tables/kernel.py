@@ -1,5 +1,6 @@
 """The paper's kernel machine."""
 
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -8,14 +9,15 @@ from tubeloss.data.folds import Folds, few_of_each
 from tubeloss.data.rows import Rows
 from tubeloss.data.sample import Sample
 from tubeloss.learners.base import Learned, LossSettings
-from tubeloss.learners.kernel.features import KERNELS, Kernel, choose_kernel
+from tubeloss.learners.kernel.features import KERNEL_LEVELS, KERNELS, Kernel, choose_kernel
 from tubeloss.learners.kernel.machine import KernelMachine
+from tubeloss.learners.target_encoding import fit_target_encoding, with_encoding
 from tubeloss.maths.checks import Ints, check_choice, check_count, check_positive
 from tubeloss.tables.base import BaseTubeRegressor
 from tubeloss.threads import Workers
 
 _EXACT_ROWS = 1000
-_NYSTROM_LANDMARKS = 500
+_NYSTROM_LANDMARKS, _QUICK_LANDMARKS = 500, 150
 
 
 class KernelTubeRegressor(BaseTubeRegressor):
@@ -83,11 +85,18 @@ class KernelTubeRegressor(BaseTubeRegressor):
         penalty = None
         if self.regularization != "auto":
             penalty = check_positive("regularization", self.regularization)
-        rows, folds = sample.rows, Folds.at_random(sample.fold_groups, rng)
+        folds = Folds.at_random(sample.fold_groups, rng)
+        encoding, rows = fit_target_encoding(
+            sample.rows, folds, sample.fold_groups, rng, KERNEL_LEVELS
+        )
         # A likelihood takes a group's shared noise for signal, so it sees few rows of each.
         independent = rows.ordinary(few_of_each(sample.fold_groups))
         kernel = self._choose_kernel(rows, independent, rng)
-        return KernelMachine(settings, penalty).fit(rows, independent, folds, kernel, workers)
+        machine = KernelMachine(settings, penalty)
+        return with_encoding(encoding, machine.fit(rows, independent, folds, kernel, workers))
+
+    def _quicker(self) -> BaseTubeRegressor:
+        return copy(self).set_params(n_landmarks=_QUICK_LANDMARKS)
 
     def _choose_kernel(self, rows: Rows, independent: Ints, rng: np.random.Generator) -> Kernel:
         check_choice("kernel", self.kernel, KERNELS)

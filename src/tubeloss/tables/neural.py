@@ -1,5 +1,6 @@
 """The paper's Tube network, and a narrower default."""
 
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,13 @@ from tubeloss.data.rows import sample_of
 from tubeloss.data.sample import Sample
 from tubeloss.learners.base import Learned, LossSettings
 from tubeloss.learners.rough import rough_fit
+from tubeloss.learners.target_encoding import fit_target_encoding, with_encoding
 from tubeloss.maths.checks import check_choice, check_count, check_positive
 from tubeloss.maths.shift import constant_tube
 from tubeloss.tables.base import BaseTubeRegressor
 from tubeloss.threads import Workers
 
+_QUICK_STEPS = 600
 _NETWORKS = {"default": "centred", "paper": "plain"}
 
 
@@ -98,7 +101,7 @@ class NeuralTubeRegressor(BaseTubeRegressor):
         rng: np.random.Generator,
         workers: Workers,
     ) -> Learned:
-        from tubeloss.learners.networks.mlp import MLPLearner
+        from tubeloss.learners.networks.mlp import NETWORK_LEVELS, MLPLearner
         from tubeloss.learners.networks.trainer import Schedule, choose_device
 
         steps = int(np.clip(50 * np.sqrt(len(sample.rows)), 200, 30_000))
@@ -112,7 +115,15 @@ class NeuralTubeRegressor(BaseTubeRegressor):
         members = check_count("n_members", self.n_members)
         learner = MLPLearner(kind, hidden, members, schedule, choose_device(self.device))
         folds = Folds.at_random(sample.fold_groups, rng)
-        return learner.fit(sample.rows, folds, sample.method == "cross", settings, rng, workers)
+        encoding, rows = fit_target_encoding(
+            sample.rows, folds, sample.fold_groups, rng, NETWORK_LEVELS
+        )
+        learned = learner.fit(rows, folds, sample.method == "cross", settings, rng, workers)
+        return with_encoding(encoding, learned)
+
+    def _quicker(self) -> BaseTubeRegressor:
+        steps = _QUICK_STEPS if self.max_steps == "auto" else min(int(self.max_steps), _QUICK_STEPS)
+        return copy(self).set_params(n_members=1, max_steps=steps)
 
     def _import_stored_classes(self) -> None:
         import tubeloss.learners.networks.mlp  # noqa: F401

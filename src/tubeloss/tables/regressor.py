@@ -4,20 +4,22 @@ from typing import Any
 
 import numpy as np
 from sklearn.frozen import FrozenEstimator
-from sklearn.utils import _safe_indexing
 
 from tubeloss.data.folds import Folds
-from tubeloss.data.inputs import is_table
-from tubeloss.data.sample import Features, Sample
-from tubeloss.data.schema import Schema, require_columns
+from tubeloss.data.rows import Rows
+from tubeloss.data.sample import Sample
+from tubeloss.data.schema import Schema
 from tubeloss.learners.base import Learned, LossSettings
 from tubeloss.learners.bounds.tube import BoundsLearner
 from tubeloss.learners.default import fit_default_model
+from tubeloss.learners.distribution.regression import TreeBooster
+from tubeloss.learners.objectives import Objective
 from tubeloss.learners.plans import LARGE_TABLE, PRESETS, make_plan, rows_worth_fitting
-from tubeloss.maths.checks import check_choice
-from tubeloss.maths.loss import Tube
+from tubeloss.learners.trees import Forest, boost
+from tubeloss.maths.checks import Floats, check_choice
 from tubeloss.tables.base import BaseTubeRegressor
-from tubeloss.tables.wrapped import WrappedTube, fit_wrapped_tube
+from tubeloss.tables.given import as_given
+from tubeloss.tables.wrapped import fit_wrapped_tube
 from tubeloss.threads import Workers
 
 
@@ -95,7 +97,7 @@ class TubeRegressor(BaseTubeRegressor):
         check_choice("preset", self.preset, PRESETS)
         train_remotely = self._remote_tree_trainer(sample)
         n_rows = max(len(sample.rows), LARGE_TABLE + 1) if train_remotely else len(sample.rows)
-        plan = make_plan(self.preset, n_rows, needs_folds=sample.method == "cross")
+        plan = make_plan(self._plan_name, n_rows, needs_folds=sample.method == "cross")
         folds = Folds.at_random(sample.fold_groups, rng)
         if plan.holdout and not isinstance(self.estimator, FrozenEstimator):
             folds = folds.one_holdout(plan.holdout)
@@ -114,16 +116,36 @@ class TubeRegressor(BaseTubeRegressor):
         """On a cluster, return what trains the centre's trees there."""
         return None
 
-    def _raw_tube(self, model: Any, features: Features, workers: Workers) -> Tube:
-        if isinstance(model, WrappedTube):
-            return model.predict(features, workers)
-        return super()._raw_tube(model, features, workers)
-
     def _as_given(self, X: Any, schema: Schema) -> Any:
-        if self.estimator is None:
-            return None
-        if not (is_table(X) and schema.is_named):
-            return X
-        names = [str(name) for name in X.columns]
-        require_columns(schema.names, names)
-        return _safe_indexing(X, [names.index(name) for name in schema.names], axis=1)
+        return None if self.estimator is None else as_given(X, schema)
+
+    def _fits_mean(self) -> bool:
+        return not isinstance(self.estimator, FrozenEstimator)
+
+    def _quicker(self) -> BaseTubeRegressor:
+        return _ForForwardFolds(**self.get_params(deep=False))
+
+    @property
+    def _plan_name(self) -> str:
+        return self.preset
+
+    def _tree_booster(self, rng: np.random.Generator, workers: Workers) -> TreeBooster:
+        def trees(rows: Rows, objective: Objective, folds: Folds) -> tuple[Forest, Floats]:
+            plan = make_plan(self._plan_name, len(rows), needs_folds=True)
+            return boost(
+                rows.X,
+                rows.categorical,
+                objective,
+                folds.splits(plan.mean_folds),
+                plan.mean,
+                rng,
+                workers,
+            )
+
+        return trees
+
+
+class _ForForwardFolds(TubeRegressor):
+    @property
+    def _plan_name(self) -> str:
+        return "forward" if self.preset == "default" else self.preset

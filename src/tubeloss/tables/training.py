@@ -1,50 +1,46 @@
-"""How every table estimator is fitted: encode, learn, calibrate, and check forward in time."""
+"""How every table estimator is fitted: encode the rows, and fit a route for each kind of row."""
 
 import logging
 import warnings
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, NamedTuple, Self
+from dataclasses import replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
-from tubeloss.calibration.calibrator import Limits, resolve_limits
-from tubeloss.calibration.forward import Forward, falls_short, split_in_time, time_columns
-from tubeloss.calibration.grid import Grid
-from tubeloss.calibration.held_out import Calibrated, calibration_method, check_held_out, set_aside
+from tubeloss.calibration.forward import Forward
+from tubeloss.calibration.held_out import calibration_method, set_aside
+from tubeloss.calibration.limits import resolve_limits
 from tubeloss.data.columns import Column
-from tubeloss.data.fingerprint import Fingerprint
+from tubeloss.data.fingerprint import Fingerprint, hash_rows
+from tubeloss.data.groups import take_labels
 from tubeloss.data.inputs import is_table
-from tubeloss.data.sample import Features, Labelled, Sample, make_sample, take_rows
-from tubeloss.data.schema import Schema
+from tubeloss.data.outliers import find_outliers
+from tubeloss.data.rows import Rows
+from tubeloss.data.sample import Labelled, Sample, find_fold_groups, take_rows
+from tubeloss.data.schema import Schema, UnusedColumnWarning
 from tubeloss.data.support import Support
+from tubeloss.data.target import Target
+from tubeloss.data.timeline import find_timeline, time_columns
 from tubeloss.estimator import TubeEstimator
 from tubeloss.learners.base import Learned, LossSettings
+from tubeloss.learners.distribution.regression import TreeBooster
 from tubeloss.learners.plans import LARGE_TABLE
-from tubeloss.learners.width_penalty import recalibrate_delta
-from tubeloss.maths.checks import Floats, Ints
+from tubeloss.maths.checks import Floats, Ints, first_few
 from tubeloss.maths.conformal import rows_needed
-from tubeloss.maths.loss import Tube
+from tubeloss.tables.entities import Entities, find_entities
 from tubeloss.tables.fitted import Fitted
+from tubeloss.tables.later import LaterRows
+from tubeloss.tables.routes import Route
+from tubeloss.tables.trainer import Trainer, is_unshared
+from tubeloss.tables.views import View
+from tubeloss.tables.wrapped import WrappedTube
 from tubeloss.threads import Workers, start_workers
 
 logger = logging.getLogger(__name__)
 
-
-class _Trial(NamedTuple):
-    """A learner's model, with the rows that it never saw and its tubes for them."""
-
-    model: Any
-    delta: float
-    scored: Sample
-    tube: Tube
-    grid: Grid
-
-    def calibrated(self, limits: Limits, by: Column | None, level: float) -> Calibrated:
-        scored = self.scored
-        return Calibrated.fit(
-            scored.y, self.tube, limits, self.grid, by, scored.calibration_group, level
-        )
+_FEWEST_FOLD_ROWS = 30
 
 
 class TableTraining(TubeEstimator, ABC):
@@ -60,14 +56,11 @@ class TableTraining(TubeEstimator, ABC):
     ) -> Learned:
         """Fit raw bounds, in the standardised target's units."""
 
-    def _raw_tube(self, model: Any, features: Features, workers: Workers) -> Tube:
-        return model.predict(features.encoded, workers)
-
-    def _infer_schema(self, frame: pd.DataFrame, is_named: bool) -> Schema:
-        return Schema.infer(frame, is_named)
+    def _infer_schema(self, frame: pd.DataFrame, is_named: bool, rows: Ints) -> Schema:
+        return Schema.infer(frame, is_named, rows if len(rows) < len(frame) else slice(None))
 
     def _encode(self, schema: Schema, frame: pd.DataFrame, rows: Ints | None = None) -> Floats:
-        return schema.encode(frame, rows)
+        return schema.encode(frame, rows, warn=False)
 
     def _most_rows(self, n_rows: int, method: str) -> int:
         """Return how many of the rows the learner can make use of."""
@@ -77,8 +70,19 @@ class TableTraining(TubeEstimator, ABC):
         """Return what the learner needs of ``X`` besides its encoding."""
         return None
 
+    def _tree_booster(self, rng: np.random.Generator, workers: Workers) -> TreeBooster | None:
+        """Return what boosts trees for the mean, if this estimator may load LightGBM."""
+        return None
+
+    def _fits_mean(self) -> bool:
+        return True
+
     def _local_estimator(self) -> "TableTraining":
-        """Return the estimator that is fitted on the earlier rows of a dated table."""
+        """Return the estimator that fits the further routes, in this process."""
+        return self
+
+    def _quicker(self) -> "TableTraining":
+        """Return a cheaper estimator of the same kind, for the many fits of forward folds."""
         return self
 
     def fit(
@@ -106,114 +110,168 @@ class TableTraining(TubeEstimator, ABC):
             Each group in this column gets the level, and not only all rows together. A series
             is not learned from; rows to predict must then have a column of its name.
         time_col : str, "auto" or None
-            The date column along which coverage is checked, by a second fit on the earlier
-            rows. If it falls short, later rows get a calibration made on that check.
+            The date column along which models are checked on forward folds. If the table
+            drifts, later rows get a model and a calibration that are made for them.
         """
         settings, rng = self._loss_settings(), self._generator()
         data = Labelled.check(X, y, sample_weight, groups, calibrate_by)
         method = calibration_method(self.calibration, len(data.y) > self._cross_up_to)
         if method == "none" and data.by:
             raise ValueError("calibrate_by cannot go with calibration='none'.")
-        limits = resolve_limits(self.limits, data.y.min())
+        resolve_limits(self.limits, 0)
         logger.info("Encoding the columns")
-        schema = self._infer_schema(data.frame, is_table(X))
-        dates = time_columns(schema, time_col)
-        sample, fingerprint = self._sample(data, schema, method, rng)
-        support = Support.of(schema, sample.rows.X)
-        in_time = split_in_time(dates, schema, sample, settings.level) if method != "none" else None
-        # Without dates the sample is let go once it is split, which a large table's memory needs.
-        whole = sample if in_time else None
-        sample, aside = set_aside(sample, rng)
+        sample, aside, fingerprint = self._samples(data, method, rng)
+        dates, support = (
+            time_columns(sample.schema, time_col),
+            Support.of(sample.schema, sample.rows.X),
+        )
+        limits = resolve_limits(self.limits, sample.target.lowest)
         with start_workers(self.n_jobs) as workers:
-            trial = self._try(sample, aside, settings, rng, workers)
+            trainer = Trainer(
+                self._learn,
+                self._tree_booster,
+                self._fits_mean(),
+                settings,
+                self.delta == "auto",
+                limits,
+                support,
+                data.by,
+                rng,
+                workers,
+            )
+            main = trainer.trial(sample, View(), aside)
             logger.info("Calibrating")
-            result = None if method == "none" else trial.calibrated(limits, data.by, settings.level)
-            forward = None
-            if whole and in_time:
-                settings = settings._replace(delta=trial.delta)
-                forward = self._local_estimator()._check_forward(
-                    data, whole, in_time, limits, settings, rng, workers
+            if isinstance(model := main.predictor.model, WrappedTube) and not model.takes_given:
+                sample = replace(sample, given=None)
+            trainer = self._local_estimator()._in_place_of(trainer, main.delta)
+            entities = None if method == "none" else find_entities(sample.schema, sample)
+            is_new = (
+                is_unshared(main.scored, sample, entities.place, aside is None)
+                if entities
+                else None
+            )
+            # No interval within a floor covers a row below it, so calibration may drop the floor.
+            routes = [
+                replace(trainer, limits=resolve_limits(self.limits, data.y.min())).route(
+                    main, is_new
                 )
+            ]
+            routes += [_route_for_new(entities, trainer, sample)] if entities else []
+            forward, later = self._later_routes(trainer, sample, dates, entities, data.frame)
         self.fitted_ = Fitted(
-            schema=schema,
+            schema=sample.schema,
             target=sample.target,
             fingerprint=fingerprint,
-            model=trial.model,
+            support=support,
+            routes=routes + later,
+            entities=entities,
+            forward=forward,
             level=settings.level,
-            delta=trial.delta,
+            delta=main.delta,
             limits=limits,
             method=method,
             n_rows=len(data.y),
-            calibrator=result.calibrator if result else None,
-            held_out=check_held_out(trial.scored, trial.tube, result, limits, settings.level),
-            calibration_groups=result.calibration_groups if result else None,
-            forward=forward,
-            support=support,
         )
         return self
 
-    def _sample(
-        self, data: Labelled, schema: Schema, method: str, rng: np.random.Generator
-    ) -> tuple[Sample, Fingerprint]:
-        used = data.choose(self._most_rows(len(data.y), method), rng)
+    def _samples(
+        self, data: Labelled, method: str, rng: np.random.Generator
+    ) -> tuple[Sample, Sample | None, Fingerprint]:
+        """Return the rows to learn from, any that are set aside, and the fingerprint of both.
+
+        Rows that are set aside have a say only in which rows stay together, as copies must.
+        """
+        used, is_named = data.choose(self._most_rows(len(data.y), method), rng), is_table(data.X)
+        schema = self._infer_schema(data.frame, is_named, used)
+        encoded, y = self._encode(schema, data.frame, used), data.y[used]
+        labels = take_labels(data.calibration_group, used)
+        named = None if data.groups is None else pd.factorize(data.groups[used])[0]
+        fold_groups, is_copy = find_fold_groups(schema, encoded[:, self._identity], y, named)
+        train, aside = set_aside(fold_groups, labels, method, rng)
+        if (
+            len(aside)
+            and (learned := self._infer_schema(data.frame, is_named, used[train])) != schema
+        ):
+            del encoded  # A large table has no room for both.
+            schema, encoded = learned, self._encode(learned, data.frame, used)
         given = self._as_given(data.X, schema)
+        if given is None:
+            _warn_of_identifiers(schema, data.frame)
+        lowest = float(np.delete(data.y, used[aside]).min())
+        target = replace(Target.describe(data.name, y[train]), lowest=lowest)
+        standard, weight = target.standardise(y), data.weight[used]
+        categorical = np.pad(schema.categorical, (0, encoded.shape[1] - len(schema.categorical)))
+        rows = Rows(
+            encoded,
+            standard,
+            np.maximum(weight / weight[train].mean(), 1e-12),
+            categorical,
+            np.zeros(len(y), bool),
+            is_copy,
+        )
         given = given if len(used) == len(data.y) else take_rows(given, used)
-        features = Features(self._encode(schema, data.frame, used), given)
-        return make_sample(data, used, features, schema.categorical, self._identity, method)
+        whole = Sample(
+            rows, given, y, fold_groups, schema, target, method, labels, used.astype(np.int32)
+        )
+        fingerprint = Fingerprint.of(hash_rows(encoded[:, self._identity], standard)[1])
+        sample = whole.take(train)
+        rows = replace(
+            sample.rows, is_outlier=find_outliers(sample.rows.X, sample.rows.y, categorical)
+        )
+        return replace(sample, rows=rows), whole.take(aside) if len(aside) else None, fingerprint
 
-    def _try(
+    def _in_place_of(self, trainer: Trainer, delta: float) -> Trainer:
+        settings = trainer.settings._replace(delta=delta)
+        return replace(
+            trainer,
+            learn=self._learn,
+            trees=self._tree_booster,
+            settings=settings,
+            chooses_delta=False,
+        )
+
+    def _later_routes(
         self,
+        trainer: Trainer,
         sample: Sample,
-        aside: Sample | None,
-        settings: LossSettings,
-        rng: np.random.Generator,
-        workers: Workers,
-        may_choose_delta: bool = True,
-    ) -> _Trial:
-        seed = rng.integers(2**63)
-
-        def learn(delta: float) -> Learned:
-            # The same folds each time, so that only the penalty differs between tries.
-            own_rng = np.random.default_rng(seed)
-            return self._learn(sample, settings._replace(delta=delta), own_rng, workers)
-
-        if self.delta == "auto" and may_choose_delta:
-            learned, delta = recalibrate_delta(learn, sample.rows.y, settings.level)
-        else:
-            learned, delta = learn(settings.delta), settings.delta
-        tube = self._raw_tube(learned.model, aside.features, workers) if aside else learned.tube
-        # Only training rows set the grid: split calibration's must not shape the intervals.
-        width = float(np.mean(learned.tube.upper - learned.tube.lower)) * sample.target.spread
-        scored, grid = aside or sample.take(learned.rows), Grid.find(sample.y, width)
-        return _Trial(learned.model, delta, scored, sample.target.restore(tube), grid)
-
-    def _check_forward(
-        self,
-        data: Labelled,
-        sample: Sample,
-        in_time: tuple[Column, Ints, Ints],
-        limits: Limits,
-        settings: LossSettings,
-        rng: np.random.Generator,
-        workers: Workers,
-    ) -> Forward | None:
-        """Do on the table's own past what the user will do: fit, then predict later rows."""
-        logger.info("Checking forward in time")
-        column, early, late = in_time[0], sample.take(in_time[1]), sample.take(in_time[2])
+        dates: list[Column],
+        entities: Entities | None,
+        frame: pd.DataFrame,
+    ) -> tuple[Forward | None, list[Route]]:
+        fewest = max(_FEWEST_FOLD_ROWS, 2 * rows_needed(trainer.settings.level))
+        column = find_timeline(dates, sample.schema, sample, fewest)
+        if column is None or sample.method == "none":
+            return None, []
+        quick = self._local_estimator()._quicker()._in_place_of(trainer, trainer.settings.delta)
         try:
-            trial = self._try(
-                *set_aside(early, rng), settings, rng, workers, may_choose_delta=False
-            )
-            tube = sample.target.restore(self._raw_tube(trial.model, late.features, workers))
+            forward, routes = LaterRows(trainer, quick, column, entities).fit(sample, fewest)
         except ValueError as error:  # A user's own model may refuse a category that comes late.
+            if sample.given is None:
+                raise
             message = f"Coverage could not be checked forward in time ({error})"
             warnings.warn(f"{message}. time_col=None skips that check.", stacklevel=3)
-            return None
-        if len(trial.scored.y) < rows_needed(settings.level):
-            return None
-        result = trial.calibrated(limits, data.by, settings.level)
-        scores = result.calibrator.score(late.y, *tube[:3])
-        covered = np.abs(scores) <= result.factors(late.calibration_group, settings.level)
-        scores /= result.group_ratios(late.calibration_group, settings.level)
-        is_short = falls_short(covered, settings.level, len(trial.scored.y))
-        return Forward.of(column, data.frame[column.name], covered, scores if is_short else None)
+            return None, []
+        return forward and forward.ending_with(column, frame[column.name]), routes
+
+
+def _route_for_new(entities: Entities, trainer: Trainer, sample: Sample) -> Route:
+    logger.info("Fitting the model for new values of %s", entities.column)
+    grouped = replace(sample, fold_groups=entities.groups(sample))
+    train, aside = set_aside(
+        grouped.fold_groups, grouped.calibration_group, sample.method, trainer.rng
+    )
+    trial = trainer.trial(
+        grouped.take(train),
+        entities.view(sample.schema),
+        grouped.take(aside) if len(aside) else None,
+    )
+    return replace(trainer.route(trial), for_new_entities=True)
+
+
+def _warn_of_identifiers(schema: Schema, frame: pd.DataFrame) -> None:
+    names = [
+        repr(c.name) for c in schema.columns if c.kind == "unused" and frame[c.name].count() > 1
+    ]
+    if names:
+        message = f"Not used, being text that differs in every row: {first_few(names)}."
+        warnings.warn(message, UnusedColumnWarning, stacklevel=4)

@@ -1,10 +1,14 @@
 """A user's own point model as the centre of the tube."""
 
 import logging
+from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from threadpoolctl import threadpool_limits
@@ -19,21 +23,24 @@ from tubeloss.learners.embedding import Embedding
 from tubeloss.maths.checks import Floats, Ints, as_vectors
 from tubeloss.maths.loss import Tube
 from tubeloss.storage.records import stored
+from tubeloss.tables.given import NumericTable
 from tubeloss.threads import Workers
 
 logger = logging.getLogger(__name__)
+
+_FOLDS = 5
 
 
 @stored("point_model")
 @dataclass(frozen=True)
 class PointModel:
-    """A fitted estimator. With an embedding, it takes that and not the features as given."""
+    """A fitted estimator. With an ``encoding``, it takes that and not the features as given."""
 
     estimator: Any
-    embedding: Embedding | None = None
+    encoding: NumericTable | Embedding | None = None
 
     def inputs(self, features: Features) -> Any:
-        return self.embedding.transform(features.encoded) if self.embedding else features.given
+        return self.encoding.transform(features.encoded) if self.encoding else features.given
 
     def predict(self, features: Features, workers: Workers) -> Floats:
         with threadpool_limits(workers.count):
@@ -51,6 +58,10 @@ class WrappedTube:
     @property
     def r(self) -> float:
         return self.bounds.r
+
+    @property
+    def takes_given(self) -> bool:
+        return self.members[0].encoding is None
 
     def predict(self, features: Features, workers: Workers) -> Tube:
         if len(features.encoded) == 0:
@@ -80,10 +91,7 @@ def fit_wrapped_tube(
         centre = members[0].predict(features, workers)
     else:
         template = _seeded_clone(estimator, new_seed(rng), workers.count)
-        members, centre = [], np.zeros(len(sample.rows))
-        for train, held in folds.splits(5):
-            members.append(_fit_member(template, sample.take(train), workers))
-            centre[held] = members[-1].predict(features.take(held), workers)
+        members, centre = _cross_fit(template, sample, folds, workers)
     logger.info("Fitting the bounds")
     centred = sample.target.standardise(centre[folds.held])[:, None]
     bounds, checked, tube = learner.fit(sample.rows, centred, folds, rng, workers)
@@ -94,7 +102,7 @@ def fit_wrapped_tube(
 
 def _seeded_clone(estimator: Any, seed: int, threads: int) -> Any:
     """Fill in the seeds and thread counts that the user left open."""
-    template = clone(estimator)
+    template = _clone(estimator)
     params = template.get_params()
     for name, value in params.items():
         owner, _, key = name.rpartition("__")
@@ -107,31 +115,54 @@ def _seeded_clone(estimator: Any, seed: int, threads: int) -> Any:
     return template
 
 
-def _fit_member(template: Any, sample: Sample, workers: Workers) -> PointModel:
-    rows = sample.rows
-    features, y = sample.features, sample.y
-    weights = {} if np.ptp(rows.weight) == 0 else {_weight_argument(template): rows.weight}
-
-    def fit(member: PointModel) -> PointModel:
-        with threadpool_limits(workers.count):
-            member.estimator.fit(member.inputs(features), y, **weights)
-        return member
-
+def _clone(estimator: Any) -> Any:
     try:
-        return fit(PointModel(clone(template)))
-    except (ValueError, TypeError):
-        from sklearn.compose import ColumnTransformer  # Late, as every command would wait for it.
+        return clone(estimator)
+    except RuntimeError:  # scikit-learn refuses one that copies its arguments, as CatBoost does.
+        return deepcopy(estimator)
 
+
+def _cross_fit(
+    template: Any, sample: Sample, folds: Folds, workers: Workers
+) -> tuple[list[PointModel], Floats]:
+    """Give every fold the features as they came or, if any fold refuses them, all their encoding."""
+    from sklearn.compose import ColumnTransformer  # Late, as every command would wait for it.
+
+    def fit_folds(encoding: NumericTable | None) -> tuple[list[PointModel], Floats]:
+        members, centre = [], np.zeros(len(sample.rows))
+        for train, held in folds.splits(_FOLDS):
+            members.append(PointModel(_clone(template), encoding))
+            _fit_member(members[-1], sample.take(train), workers)
+            centre[held] = members[-1].predict(sample.features.take(held), workers)
+        return members, centre
+
+    encode = partial(NumericTable.fit, sample.schema, sample.rows.X)
+    if sample.given is None:
+        return fit_folds(encode())
+    try:
+        return fit_folds(None)
+    except Exception as refusal:  # Each library has errors of its own.
         # An estimator that picks its own columns would pick the wrong ones from the encoding.
-        parts = [template, *template.get_params().values()]
-        if any(isinstance(part, ColumnTransformer) for part in parts):
-            raise
-        # Most estimators refuse text, dates or gaps, and do take their encoding.
-        return fit(PointModel(clone(template), Embedding.fit(rows.X, rows.categorical)))
+        if not any(
+            isinstance(p, ColumnTransformer) for p in [template, *template.get_params().values()]
+        ):
+            with suppress(Exception):
+                return fit_folds(encode())
+        raise refusal
+
+
+def _fit_member(member: PointModel, sample: Sample, workers: Workers) -> None:
+    weight = sample.rows.weight
+    weights = {_weight_argument(member.estimator): weight} if np.ptp(weight) else {}
+    # Without routing, weights reach the last step whether or not it has asked for them.
+    with threadpool_limits(workers.count), config_context(enable_metadata_routing=False):
+        member.estimator.fit(member.inputs(sample.features), sample.y, **weights)
 
 
 def _weight_argument(estimator: Any) -> str:
     if hasattr(estimator, "steps"):  # A pipeline.
         name, last = estimator.steps[-1]
         return f"{name}__{_weight_argument(last)}"
+    if hasattr(estimator, "refit"):  # A search, which hands its arguments on.
+        return _weight_argument(estimator.estimator)
     return "sample_weight"

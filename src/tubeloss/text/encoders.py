@@ -2,8 +2,9 @@
 
 import logging
 import os
+import unicodedata
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ DEFAULT_ENCODER = "Xenova/all-MiniLM-L6-v2"
 _ALIASES = dict.fromkeys(
     ["all-MiniLM-L6-v2", "sentence-transformers/all-MiniLM-L6-v2"], DEFAULT_ENCODER
 )
+_PROBES = ["A man buys a car.", "Two dogs run along the beach at dawn."]
 _BATCH = 256
 _PROGRESS_EVERY = 8 * _BATCH
 
@@ -60,12 +62,19 @@ class Pretrained:
     def __call__(self, texts: list[str]) -> Floats:
         return np.array(list(self.model.embed(texts, batch_size=32)))
 
+    @cached_property
+    def probe(self) -> Floats:
+        return embed(_PROBES, self)
+
     def count_too_long(self, texts: list[str]) -> int:
         limit = self.model.model.tokenizer.truncation["max_length"]  # type: ignore[attr-defined]
-        # A token is at least a character, so most texts need no second look.
-        return sum(
-            self.model.token_count(text) >= limit for text in texts if len(text) >= limit - 2
+        # A token is at least a byte, so most texts need no second look.
+        long = (
+            text
+            for text in texts
+            if len(unicodedata.normalize("NFD", text).encode(errors="replace")) >= limit - 2
         )
+        return sum(self.model.token_count(text) >= limit for text in long)
 
 
 def open_encoder(encoder: Any, threads: int) -> Callable[[list[str]], Any]:
@@ -74,7 +83,14 @@ def open_encoder(encoder: Any, threads: int) -> Callable[[list[str]], Any]:
     if not isinstance(encoder, str | os.PathLike):
         raise ValueError(f"encoder must be a name, a folder or a callable; got {encoder!r}.")
     name = os.fspath(encoder)
-    return _pretrained(_ALIASES.get(name, name), threads)
+    # A folder whose weights are replaced must be opened anew.
+    files = Path(name).glob("**/model.onnx") if os.path.isdir(name) else []
+    return _pretrained(_ALIASES.get(name, name), threads, *(f.stat().st_mtime_ns for f in files))
+
+
+def probe(encoder: Callable[[list[str]], Any]) -> Floats:
+    """Return the vectors of fixed sentences, by which a model knows its encoder again."""
+    return encoder.probe if isinstance(encoder, Pretrained) else embed(_PROBES, encoder)
 
 
 def embed(texts: list[str], encoder: Callable[[list[str]], Any]) -> Floats:
@@ -95,7 +111,7 @@ def embed(texts: list[str], encoder: Callable[[list[str]], Any]) -> Floats:
 
 
 @lru_cache(maxsize=2)
-def _pretrained(name: str, threads: int) -> Pretrained:
+def _pretrained(name: str, threads: int, *modified: int) -> Pretrained:
     return Pretrained(name, threads)
 
 

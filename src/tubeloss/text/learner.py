@@ -66,6 +66,8 @@ class PairKernel:
 class PairTube:
     kernel: PairKernel
     network: TubeModel
+    # The encoder's `probe`, where the encoder is named and not held.
+    probe: Floats | None
 
     @property
     def r(self) -> float:

@@ -9,18 +9,20 @@ import pandas as pd
 
 from tubeloss.data.columns import Column
 from tubeloss.data.folds import Folds
-from tubeloss.data.sample import Sample
+from tubeloss.data.sample import Features, Sample
 from tubeloss.data.schema import Schema
 from tubeloss.extras import needs_extra
 from tubeloss.learners.base import Learned, LossSettings
 from tubeloss.maths.checks import Floats, Ints, check_count, first_few
 from tubeloss.tables.base import BaseTubeRegressor
 from tubeloss.tables.neural import NeuralTubeRegressor
-from tubeloss.text.encoders import DEFAULT_ENCODER, open_encoder
+from tubeloss.text.encoders import DEFAULT_ENCODER, open_encoder, probe
 from tubeloss.text.pairs import DETAILS, IDENTITY, encode_pairs
 from tubeloss.threads import Workers, thread_count
 
 _HIDDEN = (32, 32)
+# Other processors move a unit vector's entries by about 1e-6, and other weights by about 0.05.
+_PROBE_TOLERANCE = 2e-3
 
 
 class TextPairTubeRegressor(BaseTubeRegressor):
@@ -69,7 +71,7 @@ class TextPairTubeRegressor(BaseTubeRegressor):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    def _infer_schema(self, frame: pd.DataFrame, is_named: bool) -> Schema:
+    def _infer_schema(self, frame: pd.DataFrame, is_named: bool, rows: Ints) -> Schema:
         # Whatever can fail should do so before the slow embedding.
         self._import_stored_classes()
         check_count("n_members", self.n_members)
@@ -85,6 +87,20 @@ class TextPairTubeRegressor(BaseTubeRegressor):
         if len(pairs) == 0:
             return np.empty((0, DETAILS.start), np.float32)
         return encode_pairs(pairs, open_encoder(self.encoder, thread_count(self.n_jobs)))
+
+    def _probe(self) -> Floats:
+        return probe(open_encoder(self.encoder, thread_count(self.n_jobs)))
+
+    def _features(self, X: Any, with_groups: bool = True) -> Features:
+        trained = self._fitted.model.probe
+        if trained is not None:
+            now = self._probe()
+            if now.shape != trained.shape or np.abs(now - trained).max() > _PROBE_TOLERANCE:
+                raise ValueError(
+                    f"The encoder {str(self.encoder)!r} gives other vectors than when this model was "
+                    "fitted. Use the weights that it was fitted with, or fit it again."
+                )
+        return super()._features(X, with_groups)
 
     def _learn(
         self, sample: Sample, settings: LossSettings, rng: np.random.Generator, workers: Workers
@@ -103,7 +119,8 @@ class TextPairTubeRegressor(BaseTubeRegressor):
             device=self.device,
         )
         learned = networks._train("skewed", replace(sample, rows=rows), settings, rng, workers)
-        return learned._replace(model=PairTube(kernel, learned.model))
+        known_by = None if callable(self.encoder) else self._probe()
+        return learned._replace(model=PairTube(kernel, learned.model, known_by))
 
     def _encoded_width(self) -> int:
         return int(self.fitted_.model.kernel.encoded_width)

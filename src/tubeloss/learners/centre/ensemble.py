@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tubeloss.data.folds import Folds
-from tubeloss.learners.centre.additive import fit_additive
+from tubeloss.learners.centre.bent_lines import fit_additive
 from tubeloss.learners.centre.boosted import fit_boosted
 from tubeloss.learners.centre.log_transform import LogTransform
 from tubeloss.learners.centre.member import CentreTask, Member, MemberFit

@@ -15,7 +15,7 @@ KERNELS = ("rbf", "linear", "poly")
 _BANDWIDTHS = 2.0 ** np.arange(-4, 3)
 _PILOT_ROWS = 3000
 _PILOT_LANDMARKS = 150
-_MOST_LEVELS = 50
+KERNEL_LEVELS = 50
 
 
 @stored("kernel")
@@ -60,7 +60,7 @@ def choose_kernel(
     embedding = Embedding.fit(
         rows.X[sample_of(usable, 10_000, rng)],
         rows.categorical,
-        _MOST_LEVELS,
+        KERNEL_LEVELS,
         is_linear=name != "rbf",
     )
     points = embedding.transform(rows.X[sample_of(usable, landmarks, rng)])

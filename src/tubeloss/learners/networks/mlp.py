@@ -14,7 +14,7 @@ from tubeloss.learners.embedding import Embedding
 from tubeloss.learners.networks.bodies import BatchedMLP
 from tubeloss.learners.networks.heads import IntervalNetwork
 from tubeloss.learners.networks.stored import StoredNetwork
-from tubeloss.learners.networks.trainer import Examples, Schedule, torch_threads, train
+from tubeloss.learners.networks.trainer import Examples, Schedule, plain_torch, train
 from tubeloss.maths.checks import Floats, Ints
 from tubeloss.maths.loss import Tube
 from tubeloss.storage.records import stored
@@ -22,7 +22,7 @@ from tubeloss.threads import Workers
 
 logger = logging.getLogger(__name__)
 
-_MOST_LEVELS = 100
+NETWORK_LEVELS = 100
 _CROSS_FOLDS = 5
 _STOPPING_FOLDS = 7
 _CHUNK = 2048
@@ -40,7 +40,7 @@ class MLPTube(StoredNetwork):
     state: dict[str, Floats]
 
     def predict(self, X: Floats, workers: Workers) -> Tube:
-        with torch_threads(1):
+        with plain_torch(1):
             return Tube(*workers.map_rows(lambda rows: self.by_member(rows).mean(0), X, _CHUNK).T)
 
     @torch.no_grad()
@@ -78,15 +78,17 @@ class MLPLearner:
         logger.info("Training the network")
         everything = np.arange(len(rows))
         sample = rows.take(sample_of(rows.ordinary(everything), 10_000, rng))
-        embedding = Embedding.fit(sample.X, rows.categorical, _MOST_LEVELS)
+        embedding = Embedding.fit(sample.X, rows.categorical, NETWORK_LEVELS)
         unit = float(np.abs(sample.y).mean()) or 1.0
         outer = folds.splits(_CROSS_FOLDS) if is_cross else [(everything, everything[:0])]
         splits = [split for usable, _ in outer for split in self._stopping_splits(folds, usable)]
         x = workers.map_rows(lambda X: embedding.transform(X).astype(np.float32), rows.X)
         examples = Examples(x, rows.y / unit, rows.weight, rows.typical_weight)
-        network = _build(self.kind, x.shape[1], self.hidden, len(splits), settings, new_seed(rng))
-        network.start_at(sample.y / unit)
-        with torch_threads(workers.count):
+        with plain_torch(workers.count):
+            network = _build(
+                self.kind, x.shape[1], self.hidden, len(splits), settings, new_seed(rng)
+            )
+            network.start_at(sample.y / unit)
             state = train(network, examples, splits, self.schedule, self.device, rng)
             model = MLPTube(embedding, unit, self.kind, self.hidden, settings.level, state)
             if is_cross:

@@ -14,7 +14,7 @@ from tubeloss.learners.networks.trainer import (
     Examples,
     Schedule,
     choose_device,
-    torch_threads,
+    plain_torch,
     train,
 )
 from tubeloss.maths.checks import Floats, Ints
@@ -109,8 +109,8 @@ def fit_sequence_tube(
     rng: np.random.Generator,
     workers: Workers,
 ) -> SequenceTube:
-    network = shape.build(settings, new_seed(rng))
-    network.start_at(examples.y[examples.weight > 0])
-    with torch_threads(workers.count):
+    with plain_torch(workers.count):
+        network = shape.build(settings, new_seed(rng))
+        network.start_at(examples.y[examples.weight > 0])
         state = train(network, examples, [split], schedule, choose_device("auto"), rng)
     return SequenceTube(shape, settings.level, state)

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -56,16 +56,26 @@ def choose_device(device: str) -> torch.device:
 
 
 @contextmanager
-def torch_threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
+def plain_torch(threads: int) -> Iterator[None]:
+    """Set aside the caller's default type and device, autocast and inference mode."""
+    before = torch.get_num_threads(), torch.get_default_dtype()
+    torch.set_num_threads(threads)
+    torch.set_default_dtype(torch.float32)
     try:
-        yield
+        with ExitStack() as stack:
+            stack.enter_context(torch.inference_mode(False))
+            if (
+                torch.get_default_device().type != "cpu"
+            ):  # This slows every call, so only if needed.
+                stack.enter_context(torch.device("cpu"))
+            for device in filter(torch.is_autocast_enabled, ["cpu", "cuda"]):
+                stack.enter_context(torch.autocast(device, enabled=False))
+            yield
     finally:
-        torch.set_num_threads(before)
+        torch.set_num_threads(before[0])
+        torch.set_default_dtype(before[1])
 
 
-@torch.inference_mode(False)
 @torch.enable_grad()
 def train(
     network: IntervalNetwork,

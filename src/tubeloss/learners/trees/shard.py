@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tubeloss.data.target import find_outliers
+from tubeloss.data.outliers import find_outliers
 from tubeloss.learners.objectives import Huber
 from tubeloss.learners.trees.library import Job, new_booster, train, trees_of
 from tubeloss.maths.checks import Floats
@@ -83,7 +83,8 @@ def _serve() -> None:
     # LightGBM prints to standard output, which must carry the trees alone.
     result = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    objective = Huber(rows.y, rows.weight, rows.weight * ~find_outliers(rows.y))
+    is_outlier = find_outliers(rows.X, rows.y, job.select(job.categorical[None])[0])
+    objective = Huber(rows.y, rows.weight, rows.weight * ~is_outlier)
     booster = new_booster(job, job.dataset(rows.X, threads), None, threads)
     with result:
         result.write(trees_of(train(job, booster, objective, np.arange(count))).encode())

@@ -8,11 +8,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tubeloss.data.folds import N_FOLDS, Folds
-from tubeloss.data.rows import Rows
+from tubeloss.data.rows import Rows, sample_of
+from tubeloss.learners.base import Learned, TubeModel
+from tubeloss.learners.embedding import Embedding
 from tubeloss.maths.checks import Floats, Ints
+from tubeloss.maths.loss import Tube
 from tubeloss.storage.records import stored
+from tubeloss.threads import Workers
 
-_MOST_PLAIN_LEVELS = 255
+# Up to a dozen levels, every learner has a flag for each. Trees also manage 255 if each level has
+# enough rows to fill leaves of its own.
+_FEW_LEVELS, _MOST_PLAIN_LEVELS, _ROWS_PER_PLAIN_LEVEL = 12, 255, 40
+_LINEAR_ROWS = 5000
 
 
 @stored("target_encoding")
@@ -34,19 +41,44 @@ class TargetEncoding:
         return encoded
 
 
+@stored("target_encoded")
+@dataclass(frozen=True)
+class TargetEncoded:
+    encoding: TargetEncoding
+    model: TubeModel
+
+    @property
+    def r(self) -> float:
+        return self.model.r
+
+    def predict(self, X: Floats, workers: Workers) -> Tube:
+        return self.model.predict(self.encoding.apply(X), workers)
+
+
+def with_encoding(encoding: TargetEncoding | None, learned: Learned) -> Learned:
+    return learned._replace(model=TargetEncoded(encoding, learned.model)) if encoding else learned
+
+
 def fit_target_encoding(
-    rows: Rows, folds: Folds, groups: Ints, rng: np.random.Generator
+    rows: Rows,
+    folds: Folds,
+    groups: Ints,
+    rng: np.random.Generator,
+    most_plain_levels: int = _MOST_PLAIN_LEVELS,
 ) -> tuple[TargetEncoding | None, Rows]:
     """Return the means, and the rows with means that leave out each row's own fold."""
     highest = {c: np.fmax.reduce(rows.X[:, c]) for c in np.flatnonzero(rows.categorical)}
-    columns = np.array([c for c, code in highest.items() if code >= _MOST_PLAIN_LEVELS], int)
+    most = np.clip(len(rows) / _ROWS_PER_PLAIN_LEVEL, _FEW_LEVELS, most_plain_levels)
+    columns = np.array([c for c, code in highest.items() if code >= most], int)
     if len(columns) == 0:
         return None, rows
     train = folds.training
     fold = Folds.at_random(groups[train], rng).ids if folds.is_holdout else folds.ids
-    y = np.clip(rows.y[train], *np.quantile(rows.y[train], [0.01, 0.99]))
+    y = np.clip(rows.y[train], *np.quantile(rows.y[train], [0.002, 0.998]))
     weight = (rows.weight * ~rows.is_copy)[train] + 1e-12
-    y = y - np.average(y, weights=weight)
+    y = _unexplained(rows, train, y, columns, rng)
+    y = np.clip(y, *np.quantile(y, [0.01, 0.99]))
+    y -= np.average(y, weights=weight)
     tables, crossed = [], []
     for column in columns:
         size = int(highest[column]) + 3
@@ -64,6 +96,19 @@ def fit_target_encoding(
         X[train, column], X[train, width + i] = crossed[i].T
     categorical[columns] = False
     return means, replace(rows, X=X, categorical=categorical)
+
+
+def _unexplained(
+    rows: Rows, train: Ints, y: Floats, encoded: Ints, rng: np.random.Generator
+) -> Floats:
+    """Take the other columns' linear effects out of ``y``: in a level's mean they are only noise."""
+    some = sample_of(np.arange(len(train)), _LINEAR_ROWS, rng)
+    embedding = Embedding.fit(rows.X[train[some]], rows.categorical)
+    others = np.flatnonzero(~np.isin(embedding.source, encoded))
+    embedding = embedding.select(others[: min(len(some) // 20, 200)])
+    Z = embedding.transform(rows.X[train[some]])
+    slopes = np.linalg.solve(Z.T @ Z + 5 * np.eye(Z.shape[1]), Z.T @ (y[some] - y[some].mean()))
+    return y - Workers().map_rows(lambda i: embedding.transform(rows.X[i]) @ slopes, train)
 
 
 def _codes(values: Floats, size: int) -> Ints:

@@ -1,0 +1,113 @@
+"""Nested intervals for each row, at every level."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from tubeloss.maths.checks import Floats, Ints, Mask
+from tubeloss.maths.loss import Tube
+
+
+class Bands(NamedTuple):
+    """Intervals around ``pivot``, given at a few knots and linear between and beyond them.
+
+    ``below`` and ``above`` are (rows, knots): how far each knot's bounds lie from the pivot.
+    A knot is meant to cover its entry of ``levels``. A *score* counts knots: 1.5 lies halfway from
+    the first to the second. Calibration picks the score that covers a level.
+
+    ``at_least`` maps a level and a side to bounds, (2, rows), that no interval may fall inside.
+    """
+
+    pivot: Floats
+    below: Floats
+    above: Floats
+    mean: Floats
+    levels: Floats
+    at_least: Callable[[float, str], Floats] | None = None
+
+    @classmethod
+    def of_tube(cls, tube: Tube, level: float, thinnest_half: float) -> "Bands":
+        """One knot, so that a score is a multiple of the tube's half-widths."""
+        below, above = np.maximum([tube.split - tube.lower, tube.upper - tube.split], thinnest_half)
+        return cls(tube.split, below[:, None], above[:, None], tube.mean, np.array([level]))
+
+    @classmethod
+    def joined(cls, parts: list["Bands"]) -> "Bands":
+        """Join several models' rows, on the knots of the model that has most."""
+        levels = max((part.levels for part in parts), key=len)
+        aligned = [
+            (
+                part.pivot,
+                *np.abs(
+                    np.stack([part.at_level(each) for each in levels], axis=2) - part.pivot[:, None]
+                ),
+                part.mean,
+            )
+            for part in parts
+        ]
+        pivot, below, above, mean = map(np.concatenate, zip(*aligned, strict=True))
+        return cls(pivot, below, above, mean, levels)
+
+    def at_level(self, level: float) -> Floats:
+        """Return the bounds, (2, rows), that are meant to cover a level before any calibration."""
+        deviations = ndtri((1 + np.r_[0, self.levels, level]) / 2)
+        score = np.interp(deviations[-1], deviations[:-1], np.arange(len(self.levels) + 1))
+        score += max(deviations[-1] - deviations[-2], 0) / (deviations[-2] - deviations[-3])
+        return self.pivot + np.array(
+            [-distance_at(self.below, score), distance_at(self.above, score)]
+        )
+
+    @property
+    def spread(self) -> Floats:
+        """The width at the outermost knot, which tells a row's uncertainty even on thin tubes."""
+        return self.below[:, -1] + self.above[:, -1]
+
+    def take(self, index: Ints | Mask) -> "Bands":
+        inner = self.at_least
+        at_least = inner and (lambda level, side: inner(level, side)[:, index])
+        pivot, below, above, mean = (part[index] for part in self[:4])
+        return Bands(pivot, below, above, mean, self.levels, at_least)
+
+    def moved(self, scale: Any, shift: Any) -> "Bands":
+        """Return the bands of ``y * scale + shift``. Each is a number, or has one for each row."""
+        inner, column = self.at_least, np.reshape(scale, (-1, 1))
+        at_least = inner and (lambda level, side: inner(level, side) * scale + shift)
+        pivot, mean = self.pivot * scale + shift, self.mean * scale + shift
+        return Bands(pivot, self.below * column, self.above * column, mean, self.levels, at_least)
+
+    def with_further_error(self, below: Floats, above: Floats) -> "Bands":
+        """Add an independent error, with these standard deviations on each side."""
+        deviations = ndtri((1 + self.levels) / 2)
+        return self._replace(
+            below=np.hypot(self.below, np.outer(below, deviations)),
+            above=np.hypot(self.above, np.outer(above, deviations)),
+        )
+
+
+def thinnest_half(tube: Tube) -> float:
+    """A floor for half-widths, so that a tube without width can still be stretched."""
+    widths = (tube.upper - tube.lower)[tube.upper > tube.lower]
+    return 1e-3 * float(np.median(widths)) if len(widths) else 1.0
+
+
+def distance_at(knots: Floats, score: Any) -> Floats:
+    """``score`` is 0 or more: one for all rows, or one for each."""
+    passed = np.maximum(np.reshape(score, (-1, 1)) - np.arange(knots.shape[1]), 0)
+    passed[:, :-1] = np.minimum(passed[:, :-1], 1)
+    return (_steps(knots) * passed).sum(axis=1)
+
+
+def score_at(knots: Floats, distance: Floats) -> Floats:
+    """Return the lowest score that reaches each row's distance."""
+    steps, starts = _steps(knots), np.pad(knots[:, :-1], [(0, 0), (1, 0)])
+    with np.errstate(over="ignore"):
+        passed = np.maximum(distance[:, None] - starts, 0) / np.maximum(steps, 1e-300)
+    return np.minimum(passed[:, :-1], 1).sum(axis=1) + passed[:, -1]
+
+
+def _steps(knots: Floats) -> Floats:
+    steps = knots.copy()
+    steps[:, 1:] -= knots[:, :-1]
+    return steps

@@ -1,0 +1,230 @@
+"""The model for rows after the training period, chosen and calibrated on forward folds.
+
+Random folds reward a model for remembering single days, which later rows never share. So this model
+sees time only as a smooth effect and in long stretches, or not at all if that did better.
+"""
+
+import logging
+import warnings
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.stats import f_oneway, rankdata
+
+from tubeloss.calibration.forward import Drift, Forward, Period, Remoteness, falls_short
+from tubeloss.data.columns import Column
+from tubeloss.data.rows import sample_of
+from tubeloss.data.sample import Sample
+from tubeloss.data.schema import Schema
+from tubeloss.data.timeline import forward_folds
+from tubeloss.learners.rough import rough_fit
+from tubeloss.learners.time_effect import fit_time_effect
+from tubeloss.maths.bands import Bands
+from tubeloss.maths.checks import Floats, Ints, Mask
+from tubeloss.tables.entities import Entities
+from tubeloss.tables.routes import Route, with_medians
+from tubeloss.tables.trainer import Trainer, Trial, is_unshared, usual_rows
+from tubeloss.tables.views import View
+
+logger = logging.getLogger(__name__)
+
+_MOST_ROWS, _SCORED_ROWS = 12_000, 4000
+# The last stretch is long enough that a few odd days cannot set the future.
+_LONG_STRETCHES = 10
+# The model's own folds hold out whole stretches of time, as the future will be.
+_STRETCHES = 40
+# Over less time than this, the day of the year tells the date more than the season.
+_SEASONAL_DAYS = 550
+# A column that follows the date this closely, such as a row number, is another clock.
+_CLOCK_CORRELATION = 0.99
+# Ignoring time is the riskier choice, and must cut the folds' interval score to this share.
+_LEAD = 0.97
+# Later folds count this much more than the one before. A row counts a third as much when it lies
+# this share of the period ahead, since most rows to predict are near.
+_RECENCY, _NEAR = 1.3, 0.15
+_DAY = 86_400
+
+
+class Fold(NamedTuple):
+    past: Sample
+    later: Ints
+    view: View
+
+
+class ForwardTest(NamedTuple):
+    """The folds' later rows, and how their models did.
+
+    ``scored`` is drawn from them by their weight, and ``bands`` are its, widened by the drift.
+    """
+
+    is_covered: Mask
+    scored: Sample
+    bands: Bands
+    drift: Drift
+    score: float
+
+
+@dataclass(frozen=True)
+class LaterRows:
+    """``quick`` fits the forward folds, and ``trainer`` the final model."""
+
+    trainer: Trainer
+    quick: Trainer
+    column: Column
+    entities: Entities | None
+
+    def fit(self, sample: Sample, fewest: int) -> tuple[Forward | None, list[Route]]:
+        logger.info("Checking forward in time")
+        place, rng = sample.schema.positions[self.column.name], self.quick.rng
+        sample = sample.take(np.flatnonzero(~np.isnan(sample.rows.X[:, place])))
+        some = sample.take(sample_of(np.arange(len(sample.y)), _MOST_ROWS, rng))
+        splits = forward_folds(some.rows.X[:, place], some.fold_groups, fewest)
+        if not splits:
+            return None, []
+        varies = _varies_with_time(some, place, rng)
+        # Where time shows no effect, the latest folds are enough to confirm that.
+        splits = splits if varies else splits[-2:]
+        folds = [
+            Fold(past, late, self._view(past))
+            for early, late in splits
+            for past in [some.take(early)]
+        ]
+        follows_time, best = False, self._forward_test(some, folds, follows_time=False)
+        drifts = varies or falls_short(
+            best.is_covered, self.trainer.settings.level, len(splits[0][0])
+        )
+        if drifts and sample.given is None:  # A user's own model reads the dates as it likes.
+            other = self._forward_test(some, folds, follows_time=True)
+            follows_time = _LEAD * other.score < best.score
+            best = other if follows_time else best
+        covered = best.is_covered
+        forward = Forward(self.column.name, "", np.inf, len(covered), float(covered.mean()), drifts)
+        if not drifts:
+            return forward, []
+        logger.info("Fitting the model for later rows")
+        view = replace(self._view(sample), follows_time=follows_time)
+        return forward, [
+            self._route(sample, view, best, new) for new in [False, True][: 1 + bool(self.entities)]
+        ]
+
+    def _forward_test(self, sample: Sample, folds: list[Fold], follows_time: bool) -> ForwardTest:
+        (level, _, _), limits, period = self.quick.settings, self.quick.limits, self._period(sample)
+        # The folds test the kind of entity, known or new, that is the more common later on.
+        is_new = [self._is_new(sample.take(fold.later), fold.past) for fold in folds]
+        on_new, results = bool(np.concatenate(is_new).mean() > 0.5), []
+        for i, (past, late, view) in enumerate(folds):
+            later, view = sample.take(late), replace(view, follows_time=follows_time)
+            predictor = self._trial(self.quick, past, view, on_new).predictor
+            novelty = self.quick.novelty(later, predictor.view, past, is_cross=False)
+            kept = usual_rows(novelty.any(axis=1) | (is_new[i] != on_new))
+            features = with_medians(later.features, novelty, sample.schema).take(kept)
+            bands = predictor.bands(features, self.quick.workers)
+            days, doubt = view.remoteness(features.encoded, bands)
+            weight = _RECENCY**i * np.exp(-np.minimum(days / period.days / _NEAR, 5))
+            results.append((bands, late[kept], days, doubt, weight))
+        by_fold, *columns = zip(*results, strict=True)
+        bands, (index, days, doubt, weight) = (
+            Bands.joined(list(by_fold)),
+            map(np.concatenate, columns),
+        )
+        lower, upper = np.clip(bands.at_level(level), *limits)
+        is_covered = (lower <= sample.y[index]) & (sample.y[index] <= upper)
+        count = min(_SCORED_ROWS, int(weight.sum() ** 2 / (weight @ weight)))
+        drawn = np.searchsorted(np.cumsum(weight), (np.arange(count) + 0.5) / count * weight.sum())
+        scored, bands, remoteness = (
+            sample.repeated(index[drawn]),
+            bands.take(drawn),
+            Remoteness(days[drawn], doubt[drawn]),
+        )
+        drift, score = Drift.fit(period, scored.y, bands, remoteness, level, limits)
+        return ForwardTest(is_covered, scored, drift.applied(bands, remoteness), drift, score)
+
+    def _route(self, sample: Sample, view: View, test: ForwardTest, for_new: bool) -> Route:
+        trial, level = self._trial(self.trainer, sample, view, for_new), self.trainer.settings.level
+        route = self.trainer.route(
+            trial._replace(predictor=replace(trial.predictor, drift=test.drift))
+        )
+        assert route.calibrator
+        scores = route.calibrator.score(test.scored.y, test.bands)
+        if route.calibrator.reaches(level):
+            scores /= route.calibrator.group_ratios(test.scored.calibration_group, level)
+        return replace(
+            route, for_new_entities=for_new, for_later_rows=True, harder_scores=np.sort(scores)
+        )
+
+    def _trial(self, trainer: Trainer, sample: Sample, view: View, for_new: bool) -> Trial:
+        times = sample.rows.X[:, self._period(sample).place]
+        groups: Ints = np.searchsorted(_ends(times, _STRETCHES), times)
+        if groups.max() < _LONG_STRETCHES:
+            groups = sample.fold_groups
+        if self.entities and for_new:
+            groups = self.entities.groups(sample)
+            view = replace(
+                view, hidden=np.r_[view.hidden, self.entities.view(sample.schema).hidden]
+            )
+        return trainer.trial(replace(sample, fold_groups=groups), view)
+
+    def _view(self, sample: Sample) -> View:
+        period, X = self._period(sample), sample.rows.X
+        clocks = _clocks(sample.schema, X, X[:, period.place])
+        days_of_year = [
+            sample.schema.places_of(column)[-1]
+            for column, place in zip(sample.schema.used, sample.schema.places, strict=True)
+            if column.kind == "date" and place in clocks
+        ]
+        timeless = View(np.r_[clocks, days_of_year])
+        effect = fit_time_effect(
+            timeless.of_sample(sample).rows, sample.y, period.days_after(X), self.quick.rng
+        )
+        hidden = timeless.hidden if period.days < _SEASONAL_DAYS else clocks
+        return View(hidden, period, effect, False, _ends(X[:, period.place], _LONG_STRETCHES))
+
+    def _period(self, sample: Sample) -> Period:
+        place = sample.schema.positions[self.column.name]
+        times = sample.rows.X[:, place]
+        return Period(place, float(times.min()), float(times.max()), self.column.spread / _DAY)
+
+    def _is_new(self, later: Sample, past: Sample) -> Mask:
+        return (
+            is_unshared(later, past, self.entities.place, False)
+            if self.entities
+            else np.zeros(len(later.y), bool)
+        )
+
+
+def _ends(times: Floats, count: int) -> Floats:
+    """Return the ends of all but the last of up to ``count`` periods, with as many rows in each."""
+    ends = np.unique(np.quantile(times, np.arange(1, count) / count, method="lower"))
+    return ends[ends < times.max()]
+
+
+def _clocks(schema: Schema, X: Floats, times: Floats) -> Ints:
+    """Return the places of the columns that tell the time, the date itself among them."""
+    places = schema.places[~schema.categorical[schema.places]]
+    step = 1 + len(X) // 5000
+    with np.errstate(all="ignore"):
+        likeness = (
+            pd.DataFrame(X[::step, places]).corrwith(pd.Series(times[::step])).abs().to_numpy()
+        )
+    return places[
+        (likeness > _CLOCK_CORRELATION) | (X[::step, places] == times[::step, None]).all(axis=0)
+    ]
+
+
+def _varies_with_time(sample: Sample, place: int, rng: np.random.Generator) -> bool:
+    """Say whether the errors of a model without dates, or their sizes, differ between stretches."""
+    times, ranks = sample.rows.X[:, place], rankdata(sample.y) / len(sample.y)
+    clocks = _clocks(sample.schema, sample.rows.X, times)
+    view = View(np.r_[clocks, place + 3])
+    errors = ranks - rough_fit(view.of_sample(sample).rows, ranks[:, None], rng)[:, 0]
+    with warnings.catch_warnings(action="ignore"):  # Constant errors give NaN, which means no.
+        chances = [
+            f_oneway(*(values[stretch == i] for i in np.unique(stretch))).pvalue
+            for count in (4, min(_STRETCHES, len(times) // 10))
+            for stretch in [np.searchsorted(_ends(times, count), times)]
+            for values in (errors, np.abs(errors))
+            if stretch.any()
+        ]
+    return bool(np.any(np.array(chances) < 0.003))

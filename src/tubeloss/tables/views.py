@@ -1,0 +1,65 @@
+"""What a route's model sees of the table: columns hidden, dates coarsened, time's effect removed."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from tubeloss.calibration.forward import Period, Remoteness
+from tubeloss.data.sample import Sample
+from tubeloss.data.target import Target
+from tubeloss.learners.time_effect import TimeEffect
+from tubeloss.maths.bands import Bands
+from tubeloss.maths.checks import Floats, Ints
+from tubeloss.storage.records import stored
+
+
+@stored("view")
+@dataclass(frozen=True)
+class View:
+    """``hidden`` columns become constant.
+
+    If it ``follows_time``, the date becomes the number of the stretch that it lies in, among
+    ``stretch_ends``, and the time effect is taken out of the target.
+    """
+
+    hidden: Ints = field(default_factory=lambda: np.arange(0))
+    period: Period | None = None
+    time_effect: TimeEffect | None = None
+    follows_time: bool = False
+    stretch_ends: Floats = field(default_factory=lambda: np.empty(0))
+
+    def shown(self, encoded: Floats) -> Floats:
+        if len(self.hidden) == 0:
+            return encoded
+        X = encoded.copy()
+        X[:, self.hidden] = 0
+        if self.period and self.follows_time:
+            X[:, self.period.place] = np.searchsorted(
+                self.stretch_ends, encoded[:, self.period.place]
+            )
+        return X
+
+    def of_sample(self, sample: Sample) -> Sample:
+        rows, y = replace(sample.rows, X=self.shown(sample.rows.X)), sample.y
+        if self.follows_time:
+            scale, shift = self._scale_and_shift(sample.rows.X)
+            y = (y - shift) / scale
+            rows = replace(rows, y=sample.target.standardise(y))
+        return replace(sample, rows=rows, y=y)
+
+    def restored(self, bands: Bands, target: Target, encoded: Floats) -> Bands:
+        """From the learner's units to the target's, with the time effect."""
+        bands = bands.moved(target.spread, target.centre)
+        return bands.moved(*self._scale_and_shift(encoded)) if self.follows_time else bands
+
+    def remoteness(self, encoded: Floats, bands: Bands) -> Remoteness:
+        assert self.period
+        assert self.time_effect
+        days = self.period.days_after(encoded)
+        return Remoteness(days, self.time_effect.doubt(days, bands.mean))
+
+    def _scale_and_shift(self, encoded: Floats) -> tuple[Any, Any]:
+        assert self.period
+        assert self.time_effect
+        return self.time_effect.scale_and_shift(self.period.days_after(encoded))
