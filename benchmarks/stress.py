@@ -31,7 +31,7 @@ TARGETS = {
 
 
 def plain(X, signal, n, rng):
-    """A trait returns the table, the signal, its part that the table cannot tell, and that part's size."""
+    """A trait returns the table, the signal, its unknowable part, and that part's size."""
     return X, signal, 0, 0
 
 

@@ -18,10 +18,10 @@ from tubeloss.storage.migrations import ModelFileError
 ODD_NUMBERS = [0, 1, -1, 2, 3, 63, -64, 1000, 10**6, 10**9, 2**31, -(2**40), 10**30, 0.5]
 
 
-def check_altered_files(name, folder, rounds=60):
+def check_altered_files(name, folder, rounds=60, source=ROOT / "tests/released"):
     """Each is refused at opening, predicts, or raises a ValueError. None may crash or hang."""
-    rows = pd.read_csv(ROOT / f"tests/released/{name}.csv")
-    old, new, refused = ROOT / f"tests/released/{name}.tube", folder / "today.tube", 0
+    rows = pd.read_csv(source / f"{name}.csv")
+    old, new, refused = source / f"{name}.tube", folder / "today.tube", 0
     tubeloss.load(old).save(new)
     rounds = int(os.environ.get("FUZZ_ROUNDS", rounds))
     for seed in range(rounds):

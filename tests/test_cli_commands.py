@@ -195,3 +195,15 @@ def test_a_closed_pipe_and_ctrl_c_end_quietly(run, how):
             process.stdout.read()
         assert process.stderr.read() == b""
         assert process.wait() in ((0, 1, 141) if how == "pipe" else (130,))
+
+
+def test_fit_and_predict_tell_of_new_customers(run):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"customer": np.arange(1000) // 5, "x": rng.normal(size=1000)})
+    table["y"] = 3 * rng.normal(size=200)[table["customer"]] + rng.normal(size=1000)
+    table[:900].to_csv("visits.csv", index=False)
+    table[895:905].to_csv("next.csv", index=False)
+    output = run("fit visits.csv --target y -o v.tube")
+    assert "Held-out coverage" in output.out
+    assert "For a customer that training never saw" in output.out
+    assert "5 of 10 rows" in run("predict v.tube next.csv").err

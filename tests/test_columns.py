@@ -80,7 +80,7 @@ def test_lazy_frames_and_unusual_arrow_types(houses):
         assert fast(calibration="split").fit(table, y).evaluate(table, y).coverage > 0.8
 
 
-@pytest.mark.parametrize(("shops", "rows_each"), [(30, 12), (240, 5), (300, 12)])
+@pytest.mark.parametrize(("shops", "rows_each"), [(30, 12), (240, 5), (110, 30), (300, 12)])
 def test_a_signal_in_many_labels_is_learned_and_does_not_leak(shops, rows_each):
     results = []
     for seed in range(4):

@@ -144,17 +144,17 @@ def test_r_and_delta():
 
 
 def test_delta_auto_spends_coverage_that_the_latest_errors_do_not_need():
-    """The noise turns from heavy-tailed to uniform, so a tube learned earlier covers too much."""
-    rng = np.random.default_rng(0)
-    noise = np.where(
-        np.arange(200) < 120, rng.laplace(size=(40, 200)), rng.uniform(-1, 1, (40, 200))
+    """Wild days stop before the latest errors, so a tube learned earlier covers too much."""
+    days = np.arange(200)
+    noise = np.random.default_rng(1).normal(size=(40, 200)) * np.where(
+        (days % 9 == 0) & (days < 130), 8, 1
     )
     plain, chosen = (
-        fit(50 + noise, 1, delta=delta, confidence_level=0.8) for delta in (0.0, "auto")
+        fit(50 + noise, 3, delta=delta, confidence_level=0.8) for delta in (0.0, "auto")
     )
     assert 0.005 < chosen.delta_ < 0.1
     assert chosen.predict().equals(
-        fit(50 + noise, 1, delta=chosen.delta_, confidence_level=0.8).predict()
+        fit(50 + noise, 3, delta=chosen.delta_, confidence_level=0.8).predict()
     )
     assert not chosen.predict().equals(plain.predict())
 

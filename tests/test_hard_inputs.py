@@ -148,12 +148,12 @@ def test_every_kind_of_column(make):
 
 def test_more_columns_than_rows(make):
     covered = []
-    for seed in range(5):
+    for seed in range(12):
         rng = np.random.default_rng(seed)
         X = rng.normal(size=(600, 150))
         y = 3 * X[:, 7] + rng.normal(size=600)
         covered.append(measure(make().fit(X[:100], y[:100]), X[100:], y[100:])[0])
-    assert np.mean(covered) > 0.87
+    assert np.mean(covered) > 0.88
 
 
 def test_only_constant_columns(make):
@@ -309,7 +309,8 @@ def test_a_target_of_0_or_1(make, share):
     chance = expit(np.log(share / (1 - share)) + X[:, 0])
     y = (rng.random(4000) < chance) * 1.0
     result = make().fit(X[:2000], y[:2000]).predict_frame(X[2000:], [0.9, 0.99])
-    assert np.abs(result["prediction"] - chance[2000:]).mean() < 0.25 * min(share, 1 - share)
+    ours, constant = (np.abs(p - chance[2000:]).mean() for p in (result["prediction"], y.mean()))
+    assert ours < constant / 2
     assert np.isin(result.iloc[:, 1:], [0, 1]).all()
 
 

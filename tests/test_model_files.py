@@ -138,6 +138,23 @@ def test_altered_content_with_valid_checksums(name, tmp_path):
     check_altered_files(name, tmp_path)
 
 
+def test_altered_content_of_a_model_with_every_kind_of_route(tmp_path):
+    rows = pd.read_csv(ROOT / "tests/released/dated-2.csv")
+    rng, who = np.random.default_rng(0), np.arange(600) % 100
+    X = pd.DataFrame(
+        {"area": rng.uniform(30, 200, 100)[who], "town": rng.choice(["Bern", "Cork"], 600)}
+    )
+    X["sold"] = pd.date_range("2019-06-01", periods=600)
+    y = np.maximum(
+        3 * rng.normal(size=100)[who] + np.arange(600) / 150 - 3 + rng.normal(size=600), 0
+    )
+    model = tubeloss.TubeRegressor(preset="fast", random_state=0).fit(X, y, calibrate_by="town")
+    assert len(model.fitted_.routes) == 4
+    model.save(tmp_path / "routes.tube")
+    rows.to_csv(tmp_path / "routes.csv", index=False)
+    check_altered_files("routes", tmp_path, source=tmp_path)
+
+
 def test_altered_trees_that_lightgbm_would_walk(tmp_path, monkeypatch):
     monkeypatch.setattr(scorer, "_MOST_FEATURES", 0)
     check_altered_files("dated-2", tmp_path)

@@ -102,9 +102,68 @@ def test_later_rows_get_a_forward_calibration(by, tmp_path):
     assert np.array_equal(model.predict_interval(past[0]), plain.predict_interval(past[0]))
     assert (future[1] <= model.predict_interval(future[0], 0.9, "upper")[:, 1]).mean() > 0.86
     assert model.conformalize(*drifting(days, 0.05, 2)).forward_.is_applied
-    assert model.conformalize(*drifting(days[:1000] % 200 + 1000, 0.05, 3)).evaluate(
+    assert model.conformalize(*drifting(days % 200 + 1000, 0.05, 3)).evaluate(
         *future
     ).coverage == pytest.approx(0.9, abs=0.025)
+
+
+def dated(days, y):
+    rng = np.random.default_rng(int(days.min()))
+    X = pd.DataFrame(
+        {"x": rng.normal(size=len(days)), "day": pd.Timestamp("2021") + pd.to_timedelta(days, "D")}
+    )
+    return X, X["x"] + y + rng.normal(size=len(days))
+
+
+@pytest.mark.parametrize("multiplies", [False, True])
+def test_later_rows_follow_a_trend(make, multiplies):
+    def table(days):
+        X, y = dated(days, days / 100)
+        return X, np.exp(y / 3) if multiplies else y
+
+    past, (X, y) = table(np.arange(3600) // 4), table(900 + np.arange(3000) // 20)
+    result = make().fit(*past).evaluate(X, y)
+    assert result.rows["prediction"].mean() == pytest.approx(
+        y.mean(), rel=0.1 if multiplies else 0.03
+    )
+    assert 0.87 < result.coverage < 0.96
+    assert result.mean_width < (1.5 * y.mean() if multiplies else 4.3)
+
+
+@pytest.mark.parametrize("trend", [0, 0.02])
+def test_stormy_last_days_do_not_set_the_future(make, trend):
+    days, later = np.arange(4000) // 40, 100 + np.arange(2000) // 100
+    weather = np.random.default_rng(0).normal(0, 0.5, 120)
+    weather[98:100] = 12
+    X, y = dated(later, weather[later] + trend * later)
+    result = make().fit(*dated(days, weather[days] + trend * days)).evaluate(X, y)
+    assert result.rows["prediction"].mean() == pytest.approx(y.mean(), abs=0.8)
+    assert result.coverage > 0.87
+    assert result.mean_width < 9
+
+
+def test_width_grows_with_the_distance_and_into_an_unseen_season():
+    days = np.arange(3000) // 20
+    wander = np.random.default_rng(0).normal(0, 0.1, 150).cumsum()
+    model = fast().fit(*dated(days, 4 * np.sin(days / 58) + wander[days]))
+    widths = [
+        np.diff(model.predict_interval(dated(np.full(200, day), 0)[0])).mean()
+        for day in (149, 152, 190, 270)
+    ]
+    assert (np.diff(widths) > 0).all()
+    assert widths[3] > 1.3 * widths[1]
+
+
+@pytest.mark.filterwarnings("ignore:Labels, entities or blanks")
+def test_new_customers_in_later_rows(tmp_path):
+    rng, days = np.random.default_rng(0), np.r_[np.arange(3000) // 5, 600 + np.arange(4000) // 60]
+    who = np.r_[rng.integers(300, size=5000), 300 + np.arange(2000)]
+    X, y = dated(days, days / 100 + 2 * rng.normal(size=2300)[who])
+    X["customer"] = rng.permutation(2300)[who]
+    TubeRegressor(random_state=0).fit(X[:3000], y[:3000]).save(tmp_path / "m.tube")
+    result = tubeloss.load(tmp_path / "m.tube").evaluate(X[3000:], y[3000:]).by(who[3000:] >= 300)
+    assert result["coverage"].between(0.86, 0.96).all()
+    assert result["mean_width"][False] < result["mean_width"][True]
 
 
 def test_a_steady_table_is_left_alone():

@@ -24,9 +24,11 @@ _CHANCE = 0.05
 # The fitted sizes, in order: the stretch of the lower and of the upper side; a constant error; one
 # that grows with the distance; and the time effect's doubt. Few folds say little of the future, so
 # each has a floor, and is held toward what it would be if the model knew itself well.
-_LEAST = np.array([0.8, 0.8, 0.0, 0.1, 1.0])
+_LEAST = np.array([0.8, 0.8, 0.0, 0.1, 0.8])
 _EXPECTED = np.array([1.0, 1.0, 0.03, 0.3, 1.0])
 _PULL = np.array([0.02, 0.02, 0.2, 0.02, 0.005])
+# The interval score alone would undo the tube's shift, and with it the tube's narrowness.
+_PULL_TO_EVEN = 0.15
 
 
 @stored("forward")
@@ -111,11 +113,15 @@ class Drift:
             return np.sqrt((sizes[:2, None] * halves) ** 2 + terms @ sizes[2:] ** 2)
 
         def score(sizes: Floats) -> float:
-            lower, upper = np.clip(bands.pivot + [[-1], [1]] * reach(sizes), *limits)
+            lower, upper = np.clip(bands.pivot + np.array([[-1], [1]]) * reach(sizes), *limits)
             return interval_score(y, lower, upper, level) + 1e-300
 
+        def cost(sizes: Floats) -> float:
+            lopsidedness = _PULL_TO_EVEN * (sizes[0] - sizes[1]) ** 2
+            return np.log(score(sizes)) + _PULL @ (sizes - _EXPECTED) ** 2 + lopsidedness
+
         sizes = minimize(
-            lambda sizes: np.log(score(sizes)) + _PULL @ (sizes - _EXPECTED) ** 2,
+            cost,
             _EXPECTED + 0.05,
             method="Nelder-Mead",
             bounds=[(least, None) for least in _LEAST],

@@ -52,7 +52,7 @@ def check_row_count(method: str, n_scores: int, n_rows: int, level: float) -> No
 def set_aside(
     fold_groups: Ints, labels: pd.Categorical | None, method: str, rng: np.random.Generator
 ) -> tuple[Ints, Ints]:
-    """Return the rows to learn from, and those kept for split calibration, if that is the method."""
+    """Return the rows to learn from, and any that are kept for split calibration."""
     needed, found = 3 if method == "split" else 2, np.count_nonzero(np.bincount(fold_groups))
     if found < needed:
         raise ValueError(f"At least {needed} rows or groups are needed; there are {found}.")
@@ -80,7 +80,7 @@ def _with_small_groups(
     )
     is_aside[aside] = True
     rest = np.flatnonzero(~np.isin(fold_groups, fold_groups[is_aside]))
-    # Where large fold groups span the calibration groups, this would leave too little to learn from.
+    # Where large fold groups span the calibration groups, too little would be left to learn from.
     if len(rest) < len(codes) / 3 or len(np.unique(fold_groups[rest])) < 2:
         return None
     return rest, np.flatnonzero(is_aside)

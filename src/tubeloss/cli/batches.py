@@ -36,9 +36,10 @@ class Tally:
             note(f"The table has such columns, so the new ones are {', '.join(self.renamed)}.")
         if self.far_rows:
             note(
-                f"{self.far_rows:,} of {self.rows:,} rows lie far outside the training data, or hold "
-                f"a label, entity or blank that it lacked: rows {first_few(self.far_examples)}. The "
-                "intervals allow for those three, but not for far numbers or dates."
+                f"{self.far_rows:,} of {self.rows:,} rows lie far outside the training data, or "
+                "hold a label, entity or blank that it lacked: "
+                f"rows {first_few(self.far_examples)}. "
+                "The intervals allow for new labels, entities and blanks, but not for far numbers."
                 + ("" if request.flag_far else " --flag-far marks each of them in a column.")
             )
         if output:

@@ -64,6 +64,11 @@ class Column:
         spread = np.median(np.abs(values - centre)) or 1.0
         return cls(name, kind, float(centre), float(spread), zone=zone)
 
+    def are_whole(self, encoded: Floats) -> bool:
+        """Say whether encoded values stand for whole numbers, as far as their precision tells."""
+        raw = encoded[~np.isnan(encoded)].astype(float) * self.spread + self.centre
+        return bool((np.abs(raw - raw.round()) < 1e-3 + 1e-6 * np.abs(raw - self.centre)).all())
+
     def with_levels(self, levels: list[str]) -> "Column":
         return replace(self, levels=levels, unseen_code=float(len(levels)))
 

@@ -36,6 +36,10 @@ def as_frame(X: Any) -> pd.DataFrame:
         )
         return pd.DataFrame(matrix, columns=_positions(matrix.shape[1]), copy=False)
     frame = X if isinstance(X, pd.DataFrame) else X.to_pandas()
+    for place, dtype in enumerate(frame.dtypes.to_numpy()):
+        if isinstance(dtype, pd.ArrowDtype) and dtype.name.startswith("string_view"):
+            frame = frame.copy(deep=False)  # pandas can do next to nothing with this type.
+            frame.isetitem(place, frame.iloc[:, place].array.__arrow_array__().to_pylist())
     if frame.columns.inferred_type != "string" or frame.columns.hasnans:
         frame = frame.copy(deep=False)
         frame.columns = pd.Index([str(name) for name in frame.columns])

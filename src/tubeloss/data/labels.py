@@ -1,4 +1,4 @@
-"""Labels, and one spelling for those that differ only in spaces, case or how a number is written."""
+"""One spelling for labels that differ only in spaces, case or how a number is written."""
 
 import re
 import unicodedata

@@ -60,9 +60,7 @@ def _ranks(schema: Schema, encoded: Floats) -> Floats | None:
     sample, columns = encoded[:: 1 + len(encoded) // 1000], []
     for column, place in zip(schema.used, schema.places, strict=True):
         values = np.unique(sample[np.isfinite(sample[:, place]), place])
-        raw = values.astype(float) * column.spread + column.centre
-        is_whole = np.abs(raw - raw.round()).max(initial=0) < 1e-3 + 1e-6 * column.spread
-        is_row_number = is_whole and len(values) > 0.97 * len(sample)
+        is_row_number = len(values) > 0.97 * len(sample) and column.are_whole(values)
         if (
             column.kind in ("number", "category", "duration")
             and len(values) > 1

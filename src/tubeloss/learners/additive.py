@@ -10,7 +10,7 @@ from tubeloss.maths.checks import Floats, Ints
 from tubeloss.storage.records import stored
 
 # Solving costs the cube of the features, and past 100 rows for each it gains almost nothing.
-_MOST_LEVELS = 100
+ADDITIVE_LEVELS = 100
 _MOST_FEATURES = 500
 _ROWS_PER_FEATURE = 100
 # Where a line may bend, in standard deviations.
@@ -42,7 +42,9 @@ class Additive:
 
 def additive_basis(rows: Rows, usable: Ints, rng: np.random.Generator) -> Additive:
     """Return the model's features, with coefficients of zero."""
-    embedding = Embedding.fit(rows.X[sample_of(usable, 5000, rng)], rows.categorical, _MOST_LEVELS)
+    embedding = Embedding.fit(
+        rows.X[sample_of(usable, 5000, rng)], rows.categorical, ADDITIVE_LEVELS
+    )
     # Numbers and the commonest levels come first. The target has no say, so nothing leaks.
     embedding = embedding.select(np.argsort(embedding.role, kind="stable")[:_MOST_FEATURES])
     bent = embedding.numbers

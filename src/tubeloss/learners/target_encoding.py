@@ -9,6 +9,7 @@ import numpy as np
 
 from tubeloss.data.folds import N_FOLDS, Folds
 from tubeloss.data.rows import Rows, sample_of
+from tubeloss.learners.additive import ADDITIVE_LEVELS
 from tubeloss.learners.base import Learned, TubeModel
 from tubeloss.learners.embedding import Embedding
 from tubeloss.maths.checks import Floats, Ints
@@ -16,9 +17,9 @@ from tubeloss.maths.loss import Tube
 from tubeloss.storage.records import stored
 from tubeloss.threads import Workers
 
-# Up to a dozen levels, every learner has a flag for each. Trees also manage 255 if each level has
-# enough rows to fill leaves of its own.
-_FEW_LEVELS, _MOST_PLAIN_LEVELS, _ROWS_PER_PLAIN_LEVEL = 12, 255, 40
+# A learner has a flag for each of its first levels. Trees manage more, if each level has enough
+# rows to fill leaves of its own.
+_MOST_TREE_LEVELS, _ROWS_PER_TREE_LEVEL = 255, 40
 _LINEAR_ROWS = 5000
 
 
@@ -64,11 +65,11 @@ def fit_target_encoding(
     folds: Folds,
     groups: Ints,
     rng: np.random.Generator,
-    most_plain_levels: int = _MOST_PLAIN_LEVELS,
+    flags: int | None = None,
 ) -> tuple[TargetEncoding | None, Rows]:
     """Return the means, and the rows with means that leave out each row's own fold."""
     highest = {c: np.fmax.reduce(rows.X[:, c]) for c in np.flatnonzero(rows.categorical)}
-    most = np.clip(len(rows) / _ROWS_PER_PLAIN_LEVEL, _FEW_LEVELS, most_plain_levels)
+    most = flags or np.clip(len(rows) / _ROWS_PER_TREE_LEVEL, ADDITIVE_LEVELS, _MOST_TREE_LEVELS)
     columns = np.array([c for c, code in highest.items() if code >= most], int)
     if len(columns) == 0:
         return None, rows
@@ -90,6 +91,10 @@ def fit_target_encoding(
         tables.append(_features(level_mass, level_total, prior))
         others = level_mass[codes] - mass[cell], level_total[codes] - total[cell]
         crossed.append(_features(*others, prior))
+        # Within a level, a mean without a row is lower where that row is high. A model that tells
+        # levels apart by their means would learn this, so noise of half their error hides it.
+        error = np.std(y - crossed[-1][:, 0]) / np.sqrt(level_mass[codes] + prior)
+        crossed[-1][:, 0] += rng.normal(0, error / 2)
     means, width = TargetEncoding(columns, tables), rows.X.shape[1]
     X, categorical = means.apply(rows.X), np.pad(rows.categorical, (0, len(columns)))
     for i, column in enumerate(columns):
@@ -101,7 +106,7 @@ def fit_target_encoding(
 def _unexplained(
     rows: Rows, train: Ints, y: Floats, encoded: Ints, rng: np.random.Generator
 ) -> Floats:
-    """Take the other columns' linear effects out of ``y``: in a level's mean they are only noise."""
+    """Take the other columns' linear effects out of ``y``: in a level's mean they are noise."""
     some = sample_of(np.arange(len(train)), _LINEAR_ROWS, rng)
     embedding = Embedding.fit(rows.X[train[some]], rows.categorical)
     others = np.flatnonzero(~np.isin(embedding.source, encoded))

@@ -18,21 +18,29 @@ from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.storage.records import stored
 from tubeloss.tables.views import View
 
-_MOST_ROWS = 8000
-_FEWEST_ENTITIES = 30
-_PAIRS_EACH = 3
-# Entities that explain a smaller share of the errors cost new ones under two points of coverage.
-_LEAST_SHARE = 0.15
+_MOST_ROWS, _MOST_PAIRS = 8000, 100
+# More than the hours of a day: fewer values are likelier to be a measurement's.
+_FEWEST_ENTITIES = 25
+# A smaller leak costs new entities about a point of coverage, or less.
+_LEAST_LEAK = 0.1
+# Standard errors of evidence. Every column is tested, so the bar is high.
+_EVIDENCE = 4.0
 
 
 @stored("entities")
 @dataclass(frozen=True)
 class Entities:
-    """``known`` holds the training rows' values of the encoded column at ``place``."""
+    """``known`` holds the training rows' values of the encoded column at ``place``.
+
+    ``leak`` is the share of the errors' variance that random folds can give away. Where most rows
+    are alone with their value, new values ``are_usual``, and nothing to tell the user.
+    """
 
     column: str
     place: int
     known: Floats
+    leak: float
+    are_usual: bool
 
     def is_new(self, encoded: Floats) -> Mask:
         values = encoded[:, self.place]
@@ -63,52 +71,63 @@ def find_entities(schema: Schema, sample: Sample) -> Entities | None:
     for column, place in zip(schema.used, schema.places, strict=True):
         if column.kind not in ("number", "category"):
             continue
-        first, same, other = _pairs(rows.X[:, place], fold_groups, rng)
-        count = len(np.unique(rows.X[first, place]))
-        if count < _FEWEST_ENTITIES or len(first) < 0.05 * min(len(rows), 10 * count):
+        kept, codes = _entity_codes(rows.X[:, place], fold_groups)
+        sizes = np.bincount(codes)
+        if np.count_nonzero(sizes > 1) < _FEWEST_ENTITIES:
             continue
-        if column.kind == "category" and not _is_given_away(rows.X, place, first, same):
+        is_identifier = column.are_whole(rows.X[:, place]) and _is_given_away(
+            rows.X, kept, codes, place
+        )
+        if column.kind == "category" and not is_identifier:
             continue
+        if is_identifier:  # Neighbouring IDs may be related too, so each is set against any other.
+            codes = rng.permutation(len(sizes))[codes]
+            sizes = np.bincount(codes)
         if errors is None:
-            ranks = rankdata(rows.y) / len(rows)
-            errors = ranks - rough_fit(rows, ranks[:, None], rng)[:, 0]
-        within, between = (np.mean((errors[first] - errors[mate]) ** 2) for mate in (same, other))
-        share = 1 - within / (between + 1e-300)
-        if between > 0 and share > max(_LEAST_SHARE, 4 / np.sqrt(len(first))):
-            found.append((share, count, column.name, int(place)))
+            # The smooth model leaves less noise, but on few entities it can remember them too.
+            ranks = rankdata(rows.y)[:, None] / len(rows)
+            errors = ranks - np.hstack(
+                [rough_fit(rows, ranks, rng, is_linear) for is_linear in (True, False)]
+            )
+        share = max(_shared_part(each[kept], codes, sizes) for each in errors.T)
+        repeated = pd.Series(sample.rows.X[:, place]).duplicated(keep=False).mean() if share else 0
+        if share * repeated > _LEAST_LEAK:
+            found.append((len(sizes), share * repeated, repeated < 0.5, column.name, int(place)))
     if not found:
         return None
     # Of columns that are about as telling, the finest is the least likely to mistake a new entity.
-    best = max(share for share, *_ in found)
-    _, _, name, place = max(
-        (each for each in found if each[0] > 0.7 * best), key=lambda each: each[1]
-    )
+    best = max(leak for _, leak, *_ in found)
+    _, leak, are_usual, name, place = max(each for each in found if each[1] > best / 2)
     values = sample.rows.X[:, place]
-    return Entities(name, place, np.unique(values[~np.isnan(values)]))
+    return Entities(name, place, np.unique(values[~np.isnan(values)]), float(leak), bool(are_usual))
 
 
-def _pairs(values: Floats, fold_groups: Ints, rng: np.random.Generator) -> tuple[Ints, Ints, Ints]:
-    """Return rows, and for each one with the same value and one with the next value."""
-    shuffled = rng.permutation(np.flatnonzero(~np.isnan(values)))
-    order = shuffled[np.argsort(values[shuffled], kind="stable")]
-    starts = np.flatnonzero(np.r_[True, np.diff(values[order]) != 0])
-    sizes = np.diff(np.r_[starts, len(order)])
-    run = np.repeat(np.arange(len(starts)), sizes)
-    rank = np.arange(len(order)) - starts[run]
-    chosen = np.flatnonzero(rank < np.minimum(sizes[run] - 1, _PAIRS_EACH))
-    # Rows that folds keep together already give nothing away.
-    chosen = chosen[fold_groups[order[chosen]] != fold_groups[order[chosen + 1]]]
-    following = np.where(run[chosen] + 1 < len(starts), run[chosen] + 1, run[chosen] - 1)
-    return (
-        order[chosen],
-        order[chosen + 1],
-        order[starts[following] + rank[chosen] % sizes[following]],
-    )
+def _entity_codes(values: Floats, fold_groups: Ints) -> tuple[Ints, Ints]:
+    """Return rows and their values' ranks. Rows that folds keep together already count as one."""
+    order = np.lexsort((fold_groups, values))[: np.count_nonzero(~np.isnan(values))]
+    is_next = np.diff(values[order], prepend=-np.inf) != 0
+    is_kept = is_next | (np.diff(fold_groups[order], prepend=-1) != 0)
+    return order[is_kept], np.cumsum(is_next)[is_kept] - 1
 
 
-def _is_given_away(X: Floats, place: int, first: Ints, same: Ints) -> bool:
-    """Say whether the columns that are fixed for each entity tell most entities apart."""
-    is_fixed = ((X[first] == X[same]) | np.isnan(X[first])).mean(axis=0) > 0.9
+def _shared_part(errors: Floats, codes: Ints, sizes: Ints) -> float:
+    """Return the share of the variance by which neighbouring entities differ; 0 if it is unsure."""
+    means = np.bincount(codes, errors) / sizes
+    own = np.flatnonzero(sizes[:-1] > 1)
+    within = np.bincount(codes, (errors - means[codes]) ** 2)[own] / (sizes[own] - 1)
+    noise = within * (1 / sizes[own] + 1 / sizes[own + 1])
+    excess = (means[own] - means[own + 1]) ** 2 - noise
+    # Neighbouring differences share a mean, and the noise is itself estimated.
+    if not excess.sum() > _EVIDENCE * np.sqrt(4 * noise @ noise):
+        return 0.0
+    return float(excess.mean() / (excess.mean() + 2 * within.mean()))
+
+
+def _is_given_away(X: Floats, kept: Ints, codes: Ints, place: int) -> bool:
+    """Say whether other columns are fixed for each entity, and between them tell most apart."""
+    pairs = np.flatnonzero((np.diff(codes) == 0) & (np.diff(codes, prepend=-1)[:-1] != 0))
+    pairs = pairs[:: 1 + len(pairs) // _MOST_PAIRS]
+    first, second = (np.nan_to_num(X[kept[pairs + offset]]) for offset in (0, 1))
+    is_fixed = (first == second).mean(axis=0) > 0.9
     is_fixed[place] = False
-    profiles = len(np.unique(np.nan_to_num(X[first][:, is_fixed]), axis=0))
-    return bool(profiles > len(np.unique(X[first, place])) / 2)
+    return len({row.tobytes() for row in first[:, is_fixed]}) > len(pairs) / 2

@@ -202,7 +202,7 @@ class Fitted:
         for i, column in enumerate(schema.used):
             if column.levels and (is_blank := np.isnan(encoded[:, schema.places[i]])).any():
                 is_new[:, i] |= is_blank & frame[column.name].notna().to_numpy()
-        if self.entities:
+        if self.entities and not self.entities.are_usual:
             is_new[:, schema.places == self.entities.place] |= self.entities.is_new(encoded)[
                 :, None
             ]

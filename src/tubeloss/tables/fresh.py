@@ -28,7 +28,10 @@ def recalibrated(
     by: Column | None,
     workers: Workers,
 ) -> list[Route]:
-    """A route with too few of the rows gets the scores of them all, and keeps its own as a floor."""
+    """A route with too few of the rows gets the scores of them all.
+
+    Unless it is the main route, it also keeps its earlier scores as harder ones.
+    """
     old, level, schema = fitted.routes[0].calibrator, fitted.level, fitted.schema
     blank = Calibrator(np.empty(0), limits, old.grid if old and old.grid.holds(y) else Grid())
     scores, scored, labels = np.empty(len(y)), {}, features.calibration_group

@@ -39,7 +39,7 @@ class NumericTable:
             if column.kind == "number":
                 centre[place], spread[place] = column.centre, column.spread
             flags += [(place, code) for code in range(1, min(len(column.levels), _MOST_LEVELS))]
-        flagged, codes = np.array(flags).reshape(-1, 2).T
+        flagged, codes = np.array(flags, float).reshape(-1, 2).T
         medians = pd.DataFrame(X).median().fillna(0).to_numpy()
         return cls(centre, spread, schema.categorical, medians, flagged.astype(int), codes)
 
@@ -72,7 +72,7 @@ def with_numbers_of(given: Any, encoded: Floats, columns: Ints, schema: Schema) 
 
 
 def with_cells_of(given: Any, example: Any, pattern: Ints, is_kept: Mask, schema: Schema) -> Any:
-    """Copy the example's first row into the pattern's other columns, except where it ``is_kept``."""
+    """Copy the example's first row into the pattern's other columns, except where ``is_kept``."""
     frame, first, cells = as_frame(given), as_frame(example)[:1], {}
     for i in np.flatnonzero(pattern):
         if (column := schema.used[i]).kind != "number":

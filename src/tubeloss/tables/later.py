@@ -36,7 +36,7 @@ _LONG_STRETCHES = 10
 # The model's own folds hold out whole stretches of time, as the future will be.
 _STRETCHES = 40
 # Over less time than this, the day of the year tells the date more than the season.
-_SEASONAL_DAYS = 550
+_SEASONAL_DAYS = 365
 # A column that follows the date this closely, such as a row number, is another clock.
 _CLOCK_CORRELATION = 0.99
 # Ignoring time is the riskier choice, and must cut the folds' interval score to this share.

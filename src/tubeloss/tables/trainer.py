@@ -47,7 +47,7 @@ class Trial(NamedTuple):
 
 @dataclass(frozen=True)
 class Trainer:
-    """``learn`` fits raw bounds in the standardised target's units. ``by`` is the groups' column."""
+    """``learn`` fits raw bounds of the standardised target. ``by`` is the groups' column."""
 
     learn: Callable[[Sample, LossSettings, np.random.Generator, Workers], Learned]
     trees: Callable[[np.random.Generator, Workers], TreeBooster | None]
@@ -92,7 +92,7 @@ class Trainer:
         )
 
     def novelty(self, scored: Sample, view: View, training: Sample, is_cross: bool) -> Ints:
-        """Return what was new in held-out rows: with folds, a label that only one fold group has."""
+        """Return what was new in held-out rows, such as a label that no other fold had."""
         schema = scored.schema
         kinds = self.support.novelty(schema, scored.rows.X)
         for i in np.flatnonzero(np.isfinite(self.support.n_labels)):

@@ -32,8 +32,9 @@ from tubeloss.maths.conformal import rows_needed
 from tubeloss.tables.entities import Entities, find_entities
 from tubeloss.tables.fitted import Fitted
 from tubeloss.tables.later import LaterRows
+from tubeloss.tables.new_entities import entity_routes
 from tubeloss.tables.routes import Route
-from tubeloss.tables.trainer import Trainer, is_unshared
+from tubeloss.tables.trainer import Trainer
 from tubeloss.tables.views import View
 from tubeloss.tables.wrapped import WrappedTube
 from tubeloss.threads import Workers, start_workers
@@ -119,14 +120,14 @@ class TableTraining(TubeEstimator, ABC):
         if method == "none" and data.by:
             raise ValueError("calibrate_by cannot go with calibration='none'.")
         resolve_limits(self.limits, 0)
-        logger.info("Encoding the columns")
-        sample, aside, fingerprint = self._samples(data, method, rng)
-        dates, support = (
-            time_columns(sample.schema, time_col),
-            Support.of(sample.schema, sample.rows.X),
-        )
-        limits = resolve_limits(self.limits, sample.target.lowest)
         with start_workers(self.n_jobs) as workers:
+            logger.info("Encoding the columns")
+            sample, aside, fingerprint = self._samples(data, method, rng)
+            dates, support = (
+                time_columns(sample.schema, time_col),
+                Support.of(sample.schema, sample.rows.X),
+            )
+            limits = resolve_limits(self.limits, sample.target.lowest)
             trainer = Trainer(
                 self._learn,
                 self._tree_booster,
@@ -145,18 +146,13 @@ class TableTraining(TubeEstimator, ABC):
                 sample = replace(sample, given=None)
             trainer = self._local_estimator()._in_place_of(trainer, main.delta)
             entities = None if method == "none" else find_entities(sample.schema, sample)
-            is_new = (
-                is_unshared(main.scored, sample, entities.place, aside is None)
-                if entities
-                else None
-            )
             # No interval within a floor covers a row below it, so calibration may drop the floor.
-            routes = [
-                replace(trainer, limits=resolve_limits(self.limits, data.y.min())).route(
-                    main, is_new
-                )
-            ]
-            routes += [_route_for_new(entities, trainer, sample)] if entities else []
+            lenient = replace(trainer, limits=resolve_limits(self.limits, data.y.min()))
+            routes = (
+                entity_routes(entities, lenient, sample, main)
+                if entities
+                else [lenient.route(main)]
+            )
             forward, later = self._later_routes(trainer, sample, dates, entities, data.frame)
         self.fitted_ = Fitted(
             schema=sample.schema,
@@ -252,20 +248,6 @@ class TableTraining(TubeEstimator, ABC):
             warnings.warn(f"{message}. time_col=None skips that check.", stacklevel=3)
             return None, []
         return forward and forward.ending_with(column, frame[column.name]), routes
-
-
-def _route_for_new(entities: Entities, trainer: Trainer, sample: Sample) -> Route:
-    logger.info("Fitting the model for new values of %s", entities.column)
-    grouped = replace(sample, fold_groups=entities.groups(sample))
-    train, aside = set_aside(
-        grouped.fold_groups, grouped.calibration_group, sample.method, trainer.rng
-    )
-    trial = trainer.trial(
-        grouped.take(train),
-        entities.view(sample.schema),
-        grouped.take(aside) if len(aside) else None,
-    )
-    return replace(trainer.route(trial), for_new_entities=True)
 
 
 def _warn_of_identifiers(schema: Schema, frame: pd.DataFrame) -> None:

@@ -1,4 +1,4 @@
-"""What a route's model sees of the table: columns hidden, dates coarsened, time's effect removed."""
+"""What a route's model sees: columns hidden, dates coarsened, and time's effect removed."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any

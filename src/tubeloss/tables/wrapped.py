@@ -125,7 +125,7 @@ def _clone(estimator: Any) -> Any:
 def _cross_fit(
     template: Any, sample: Sample, folds: Folds, workers: Workers
 ) -> tuple[list[PointModel], Floats]:
-    """Give every fold the features as they came or, if any fold refuses them, all their encoding."""
+    """Give every fold the features as they came or, if any refuses them, their encoding."""
     from sklearn.compose import ColumnTransformer  # Late, as every command would wait for it.
 
     def fit_folds(encoding: NumericTable | None) -> tuple[list[PointModel], Floats]:

@@ -97,8 +97,8 @@ class TextPairTubeRegressor(BaseTubeRegressor):
             now = self._probe()
             if now.shape != trained.shape or np.abs(now - trained).max() > _PROBE_TOLERANCE:
                 raise ValueError(
-                    f"The encoder {str(self.encoder)!r} gives other vectors than when this model was "
-                    "fitted. Use the weights that it was fitted with, or fit it again."
+                    f"The encoder {str(self.encoder)!r} gives other vectors than when this model "
+                    "was fitted. Use the weights that it was fitted with, or fit it again."
                 )
         return super()._features(X, with_groups)
 

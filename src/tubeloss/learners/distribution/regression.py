@@ -110,7 +110,9 @@ def fit_regression(
     gains = loss.losses(0 * output, everything) - loss.losses(output, everything)
     is_kept = gains.mean() > evidence * gains.std() / np.sqrt(len(gains))
     loss.offset += output[:, 0] * is_kept
-    forest, output = trees(rows, loss, folds) if trees else (None, 0 * output)
+    # A mean that errs in no additive way is taken to be right, which saves most fits the trees.
+    is_open = is_kept or link != "identity"
+    forest, output = trees(rows, loss, folds) if trees and is_open else (None, 0 * output)
     model = Regression(
         link, intercept, encoding, additive if is_kept else None, forest if output.any() else None
     )

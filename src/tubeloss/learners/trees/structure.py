@@ -4,7 +4,7 @@ LightGBM trusts its model text, and a crafted one can crash or hang it. So a mod
 parsed and checked here, and LightGBM only ever gets text that is written anew from these arrays.
 """
 
-import re
+from collections import defaultdict
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -35,9 +35,13 @@ class Trees(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "Trees":
+        lines = defaultdict(list)
+        for key, _, values in (line.partition("=") for line in text.splitlines()):
+            lines[key].append(values)
+
         def numbers(key: str) -> Any:
             kind = float if key in ("leaf_value", "threshold") else int
-            return np.array(" ".join(re.findall(f"\n{key}=(.*)", text)).split(), kind)
+            return np.array(list(map(kind, " ".join(lines[key]).split())), kind)
 
         arrays = {key: numbers(key) for key in cls._fields[1:-2]}
         # Each tree counts its words from 0, and its splits on categories come in that order.

@@ -1,0 +1,53 @@
+"""The routes for known and for new entities."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+
+from tubeloss.calibration.held_out import check_held_out, set_aside
+from tubeloss.data.sample import Sample
+from tubeloss.maths.checks import Ints
+from tubeloss.tables.entities import Entities
+from tubeloss.tables.routes import Route
+from tubeloss.tables.trainer import Trainer, Trial, is_unshared
+
+logger = logging.getLogger(__name__)
+
+# Under this leak the main model can serve new entities too, if it has this many rows for each unit
+# of leak that were held out without any other row of their entity.
+_MOST_SHARED_LEAK, _ROWS_PER_LEAK = 0.6, 200
+
+
+def entity_routes(entities: Entities, trainer: Trainer, sample: Sample, main: Trial) -> list[Route]:
+    is_new = is_unshared(main.scored, sample, entities.place, sample.method == "cross")
+    known = trainer.route(main, is_new)
+    if entities.leak < _MOST_SHARED_LEAK and is_new.sum() >= _ROWS_PER_LEAK * entities.leak:
+        new = _on_the_main_model(
+            trainer, main, np.flatnonzero(is_new), trainer.route(main, ~is_new)
+        )
+    else:
+        logger.info("Fitting the model for new values of %s", entities.column)
+        grouped = replace(sample, fold_groups=entities.groups(sample))
+        train, aside = set_aside(
+            grouped.fold_groups, grouped.calibration_group, sample.method, trainer.rng
+        )
+        view = entities.view(sample.schema)
+        new = trainer.route(
+            trainer.trial(grouped.take(train), view, grouped.take(aside) if len(aside) else None)
+        )
+    return [known, replace(new, for_new_entities=True)]
+
+
+def _on_the_main_model(trainer: Trainer, main: Trial, index: Ints, route: Route) -> Route:
+    """If the new entities' rows are few, the route's calibrator holds other rows too."""
+    calibrator, level = route.calibrator, trainer.settings.level
+    assert calibrator
+    scored, bands = main.scored.take(index), main.bands.take(index)
+    scores = calibrator.score(scored.y, bands) / calibrator.group_ratios(
+        scored.calibration_group, level
+    )
+    held_out = check_held_out(
+        scored.y, bands, scored.fold_groups, scored.calibration_group, calibrator, level
+    )
+    return replace(route, predictor=None, held_out=held_out, harder_scores=np.sort(scores))
