@@ -21,6 +21,8 @@ ODD_NUMBERS = [0, 1, -1, 2, 3, 63, -64, 1000, 10**6, 10**9, 2**31, -(2**40), 10*
 def check_altered_files(name, folder, rounds=60, source=ROOT / "tests/released"):
     """Each is refused at opening, predicts, or raises a ValueError. None may crash or hang."""
     rows = pd.read_csv(source / f"{name}.csv")
+    if "town" in rows:
+        rows.loc[0, "town"], rows.loc[1, "area"] = "Oslo", np.nan
     old, new, refused = source / f"{name}.tube", folder / "today.tube", 0
     tubeloss.load(old).save(new)
     rounds = int(os.environ.get("FUZZ_ROUNDS", rounds))

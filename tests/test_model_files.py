@@ -1,3 +1,4 @@
+import hashlib
 import json
 import os
 import pickle
@@ -210,6 +211,8 @@ def test_format_1_knows_its_labels_and_no_ranges():
 @pytest.mark.parametrize("version", [1, 2])
 def test_pickles_of_earlier_releases_are_upgraded(version, tmp_path):
     stored = pd.read_csv(ROOT / f"tests/released/pickled-{version}.csv")
+    with pytest.raises(ImportError, match="load_old_pickle"):
+        joblib.load(ROOT / f"tests/released/pickled-{version}.joblib")
     old = tubeloss.load_old_pickle(ROOT / f"tests/released/pickled-{version}.joblib")
     joblib.dump(old, tmp_path / "new.joblib")
     saved = joblib.load(tmp_path / "new.joblib")
@@ -230,3 +233,14 @@ def test_a_pickle_names_no_class_and_goes_through_the_migrations(house_model, mo
     monkeypatch.setattr(migrations, "FORMAT_VERSION", 2)
     with pytest.raises(ValueError, match="Upgrade tubeloss"):
         pickle.loads(pickled)
+
+
+def test_a_member_cannot_be_used_many_times_over(saved):
+    with zipfile.ZipFile(saved) as source:
+        manifest = json.loads(source.read("manifest.json"))
+    manifest["params"]["dict"]["r"] = [{"array": "0.npy"}] * 1000
+    text = json.dumps(manifest).encode()
+    changed = {"manifest.json": text, "manifest.sha256": hashlib.sha256(text).hexdigest()}
+    rewrite(saved, changed.get)
+    with pytest.raises(ValueError, match=r"damaged \('0.npy'"):
+        tubeloss.load(saved)

@@ -9,7 +9,9 @@ import pytest
 from sklearn import config_context
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.compose import make_column_transformer
+from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -91,3 +93,23 @@ def test_weights_reach_the_last_step(routing, is_search):
         model = around(own).fit(X, y, sample_weight=1 + 2 * (np.arange(600) % 2))
         centre = model.fitted_.model.members[0].estimator.predict(NEW[0])
     assert (centre - draw(4000, lambda rng, n: 0, seed=1)[1]).mean() == pytest.approx(3, abs=0.2)
+
+
+@pytest.mark.filterwarnings("ignore:Labels, entities or blanks")
+def test_rare_blanks_leave_the_other_cells_as_they_were():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"code": rng.choice([1.0, 2, 5, 7, 11], 600)})
+    y = 10 * np.sin(X["code"]) + rng.normal(size=600)
+    X.loc[:7, "code"] = np.nan
+    own = make_pipeline(OneHotEncoder(handle_unknown="ignore"), Ridge())
+    assert around(own).set_params(calibration="split").fit(X, y).held_out_.mean_width < 4.5
+
+
+@pytest.mark.filterwarnings("ignore:Labels, entities or blanks")
+def test_a_frozen_model_that_knows_blanks_keeps_its_say():
+    X, y = draw(1000)
+    X[:200, 0], y[:200] = np.nan, 50
+    frozen, blank = HistGradientBoostingRegressor().fit(X, y), X[:5]
+    result = around(FrozenEstimator(frozen)).fit(*draw(500, seed=2)).predict_frame(blank)
+    assert result["prediction"].to_numpy() == pytest.approx(frozen.predict(blank))
+    assert ((result["lower"] < 50) & (result["upper"] > 50)).all()

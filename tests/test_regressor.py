@@ -178,3 +178,9 @@ def test_text_in_a_numeric_column_is_named(house_model, houses):
     X = houses[0][:3].assign(area=pd.Series([50, "big", 70]))
     with pytest.raises(ValueError, match=r"'area'.* 1 \(big\)"):
         house_model.predict(X)
+
+
+def test_a_few_blanks_that_mean_something_are_learned():
+    X, y = draw(300)
+    X[:8, 0], y[:8] = np.nan, y[:8] + 30
+    assert TubeRegressor(random_state=0).fit(X, y).predict(X[:8]).min() > 20

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tubeloss import metrics
     from tubeloss.calibration.external import Calibration, calibrate
+    from tubeloss.calibration.groups import SmallGroupWarning
+    from tubeloss.data.schema import UnseenCategoryWarning, UnusedColumnWarning
     from tubeloss.evaluation import Evaluation
     from tubeloss.maths.loss import tube_gradient, tube_loss
     from tubeloss.maths.shift import choose_r
@@ -23,9 +25,12 @@ __all__ = [
     "Evaluation",
     "KernelTubeRegressor",
     "NeuralTubeRegressor",
+    "SmallGroupWarning",
     "TextPairTubeRegressor",
     "TubeForecaster",
     "TubeRegressor",
+    "UnseenCategoryWarning",
+    "UnusedColumnWarning",
     "calibrate",
     "choose_r",
     "load",
@@ -44,6 +49,9 @@ _HOMES = {
     "TextPairTubeRegressor": "text.regressor",
     "TubeForecaster": "series.forecaster",
     "TubeRegressor": "tables.regressor",
+    "SmallGroupWarning": "calibration.groups",
+    "UnseenCategoryWarning": "data.schema",
+    "UnusedColumnWarning": "data.schema",
     "calibrate": "calibration.external",
     "choose_r": "maths.shift",
     "load": "storage.models",

@@ -153,7 +153,7 @@ def test_real_encoder(tmp_path, monkeypatch):
     with pytest.warns(TextWarning, match="1 distinct texts are too long"):
         model.predict([["word " * 600, "word " * 400]])
     with pytest.warns(TextWarning, match="1 distinct texts are too long"):
-        model.predict([["한국어 " * 30, "A dog"]])
+        model.predict([["한국어 " * 70, "A dog"]])
     with pytest.raises(ValueError, match="other vectors than when this model was fitted"):
         copy(model).set_params(encoder=lambda texts: np.ones((len(texts), 384))).predict(NEW[:5])
     (folder,) = encoders._cache_folder().glob("models--Xenova--all-MiniLM-L6-v2/snapshots/*")

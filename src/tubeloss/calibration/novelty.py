@@ -88,7 +88,8 @@ class Reserve:
         if not is_label.any():
             return rows
         natural = rows[self.novelty[rows][:, is_label].all(axis=1)]
-        if len(natural) >= _ENOUGH_NATURAL:
+        # A user's own model may read a label as text, which a made-up one would wrong.
+        if len(natural) >= _ENOUGH_NATURAL / (1 if self.given is None else 3):
             return natural
         # A new label is no likelier to resemble a common label than a rare one.
         codes = self.encoded[rows, schema.places[is_label.argmax()]]
@@ -131,6 +132,7 @@ class Allowance(NamedTuple):
         held_out: Bands,
         calibrator: Calibrator,
         level: float,
+        may_move: bool,
     ) -> "Allowance":
         """``held_out`` has the bands of the reserve's ``index`` rows, once they are novel."""
         moves = reserve.pivot[index] - held_out.pivot
@@ -138,8 +140,9 @@ class Allowance(NamedTuple):
         power = float(np.clip(_slope(np.log(spread), sizes), 0, 1))
         unit = spread**power
         low, shift, high = np.quantile(moves / unit, [(1 - level) / 2, 0.5, (1 + level) / 2])
-        below, above = np.array([shift - low, high - shift]) / ndtri((1 + level) / 2)
-        mean_shift = float((usual_mean - held_out.mean).sum() / unit.sum())
+        shift *= may_move
+        below, above = np.maximum([shift - low, high - shift], 0) / ndtri((1 + level) / 2)
+        mean_shift = float((usual_mean - held_out.mean).sum() / unit.sum()) * may_move
         allowance = cls(power, shift, mean_shift, below, above, np.empty(0))
         scores = calibrator.score(reserve.y[index], allowance.applied(held_out))
         return allowance._replace(scores=scores / reserve.group_ratios[index])

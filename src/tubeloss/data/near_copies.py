@@ -8,14 +8,17 @@ from scipy.spatial import KDTree
 
 from tubeloss.data.rows import sample_of
 from tubeloss.data.schema import Schema
-from tubeloss.maths.checks import Floats, Ints
+from tubeloss.maths.checks import Floats, Ints, Mask
 
 _MOST_COLUMNS = 12
 _PROBES = 300
 _NEIGHBOURS = 32
-# A near-copy is this many times closer than a row's 32nd neighbour.
-_CLOSER = 10
+# A near-copy is this many times closer than a row's 32nd neighbour: the first that chance does not
+# explain. The fewer the columns, the closer rows come by chance.
+_CLOSER = (2.5, 5, 10, 25, 100, 500)
 _FEWEST_PAIRS = 6
+# Their targets differ by under this share of what the next neighbours' do.
+_ALIKE = 0.4
 # A chain of more rows than this share is a dense region, and no set of copies.
 _LARGEST_SET = 0.05
 
@@ -31,28 +34,39 @@ def find_near_copies(schema: Schema, encoded: Floats, y: Floats) -> Ints | None:
     tree = KDTree(points, balanced_tree=False, compact_nodes=False)
     probes = sample_of(np.arange(len(y)), _PROBES, np.random.default_rng(0))
     distance, index = tree.query(points[probes], _NEIGHBOURS + 1, eps=1.0)
-    is_near = distance * _CLOSER < distance[:, -1:]
-    found = np.flatnonzero(is_near[:, 1])
-    if len(found) < _FEWEST_PAIRS:
-        return None
-    # How fast the neighbours' distance grows tells their dimension, and so the chance of a pair.
-    growth = np.median(distance[found, -1] / (distance[found, _NEIGHBOURS // 2] + 1e-300))
-    chance = _NEIGHBOURS * _CLOSER ** -(np.log(2) / np.log(max(growth, 1.01)))
-    twin = np.where(index[found, 1] == probes[found], index[found, 0], index[found, 1])
-    others = twin, index[found, is_near[found].sum(axis=1)]
-    to_twin, to_next = (np.mean(np.abs(y[probes[found]] - y[other])) for other in others)
-    if len(found) < 3 * chance * len(probes) or not to_twin < to_next / 2:
-        return None
-    radius = min(
-        2 * np.quantile(distance[:, 1:][is_near[:, 1:]], 0.9),
-        np.median(distance[found, -1]) / _CLOSER,
+    radii = (
+        _radius(distance, y[index], y[probes], index[:, 1] == probes, closer) for closer in _CLOSER
     )
+    if (radius := next((found for found in radii if found is not None), None)) is None:
+        return None
     nearest = tree.query(points, 6, distance_upper_bound=radius + 1e-9)[1]
     rows, ranks = np.nonzero(nearest < len(y))
     links = coo_array((np.ones(len(rows), bool), (rows, nearest[rows, ranks])), (len(y), len(y)))
     sets = connected_components(links, directed=False)[1]
     is_chain = np.bincount(sets)[sets] > _LARGEST_SET * len(y)
     return np.asarray(pd.factorize(np.where(is_chain, len(y) + np.arange(len(y)), sets))[0])
+
+
+def _radius(
+    distance: Floats, neighbours: Floats, y: Floats, is_swapped: Mask, closer: float
+) -> float | None:
+    """Return the distance that holds the probes' near-copies, if those are real.
+
+    ``neighbours`` holds the neighbours' targets. A probe is its own first, unless ``is_swapped``.
+    """
+    is_near = distance * closer < distance[:, -1:]
+    found = np.flatnonzero(is_near[:, 1])
+    if len(found) < _FEWEST_PAIRS:
+        return None
+    # How fast the neighbours' distance grows tells their dimension, and so the chance of a pair.
+    growth = np.median(distance[found, -1] / (distance[found, _NEIGHBOURS // 2] + 1e-300))
+    chance = _NEIGHBOURS * closer ** -(np.log(2) / np.log(max(growth, 1.01)))
+    others = 1 - is_swapped[found], is_near[found].sum(axis=1)
+    to_twin, to_next = (np.mean(np.abs(y[found] - neighbours[found, rank])) for rank in others)
+    if len(found) < 3 * chance * len(y) or not to_twin < to_next * _ALIKE:
+        return None
+    usual = 2 * np.quantile(distance[:, 1:][is_near[:, 1:]], 0.9)
+    return float(min(usual, np.median(distance[found, -1]) / closer))
 
 
 def _ranks(schema: Schema, encoded: Floats) -> Floats | None:
@@ -71,4 +85,4 @@ def _ranks(schema: Schema, encoded: Floats) -> Floats | None:
         np.interp(encoded[:, place], np.r_[knots, last], np.linspace(0, 1, len(knots) + 1))
         for _, place, knots, last in sorted(columns, key=lambda c: c[:2])[:_MOST_COLUMNS]
     ]
-    return np.nan_to_num(np.column_stack(ranks), nan=-1.0) if len(ranks) > 2 else None
+    return np.nan_to_num(np.column_stack(ranks), nan=-1.0) if ranks else None

@@ -14,8 +14,10 @@ _MARGIN = 0.25
 # New rows are expected to be later, so a date may run on for as long again as training did.
 _DATE_MARGIN = 1.0
 _SPAN_ROWS = 5000
-# From fewer blanks than this, and under this share of a column, no model learns what they mean.
-_FEWEST_BLANKS, _LEAST_BLANK_SHARE = 10, 0.05
+# From fewer blanks than this, and under this share of a column, a model learns too little of them.
+_FEWEST_BLANKS, _LEAST_BLANK_SHARE = 50, 0.1
+# Among up to 100 labels, which are not target encoded, learners ignore one with under 3 rows.
+_FEWEST_LABEL_ROWS, _FEW_LABELS = 3, 100
 USUAL, NEW_LABEL, NEW_BLANK = 0, 1, 2
 
 
@@ -24,19 +26,20 @@ USUAL, NEW_LABEL, NEW_BLANK = 0, 1, 2
 class Support:
     """For each used column, in its encoding: its ordinary values, and whether a blank is new.
 
-    ``n_labels`` is infinite where a column is no category.
+    ``n_labels`` counts the labels that can be learned, and is infinite where a column has none.
     """
 
     low: Floats
     high: Floats
     n_labels: Floats
     lacks_blanks: Mask
+    had_no_blanks: Mask
 
     @classmethod
     def of(cls, schema: Schema, encoded: Floats) -> "Support":
         n_labels = np.array([len(c.levels) or np.inf for c in schema.used], float)
         if not schema.used or schema.used[0].kind == "text":
-            return cls(-n_labels, n_labels, n_labels, np.zeros(len(n_labels), bool))
+            return cls(-n_labels, n_labels, n_labels, n_labels < 0, n_labels < 0)
         places = schema.places
         extremes = np.array([np.fmin.reduce(encoded)[places], np.fmax.reduce(encoded)[places]])
         bounds = [
@@ -46,7 +49,11 @@ class Support:
         blanks = np.count_nonzero(np.isnan(encoded), axis=0)[places]
         lacks_blanks = blanks < min(_FEWEST_BLANKS, _LEAST_BLANK_SHARE * len(encoded))
         low, high = np.array(bounds, float).T
-        return cls(low, high, n_labels, lacks_blanks)
+        for i in np.flatnonzero(n_labels <= _FEW_LABELS):
+            codes = encoded[:, places[i]]
+            counts = np.bincount(codes[~np.isnan(codes)].astype(int))
+            n_labels[i] = np.flatnonzero(counts >= _FEWEST_LABEL_ROWS).max(initial=-1) + 1
+        return cls(low, high, n_labels, lacks_blanks, blanks == 0)
 
     def check(self) -> None:
         require(

@@ -1,6 +1,7 @@
 """The date column that a table runs along, and folds that run forward in it."""
 
 import numpy as np
+import pandas as pd
 from scipy.stats import spearmanr
 
 from tubeloss.data.columns import Column
@@ -13,6 +14,8 @@ _SAMPLE_ROWS = 5000
 # Each fold trains on this share of the rows, and is tested on up to `_REACH` of them after that.
 _ORIGINS = (0.4, 0.55, 0.7, 0.85)
 _REACH = 0.25
+# The correlations with the date from which another date, and any other column, tells it too.
+_RELATED_DATE, _SAME_CLOCK = 0.7, 0.98
 
 
 def time_columns(schema: Schema, time_col: str | None) -> list[Column]:
@@ -25,13 +28,13 @@ def time_columns(schema: Schema, time_col: str | None) -> list[Column]:
     return named or (dates if time_col else [])
 
 
-def _unlikeliness(column: Column, times: Floats) -> tuple[bool, float]:
+def _unlikeliness(column: Column, times: Floats) -> tuple[float, float]:
     """First a column that the table is sorted by, then the latest: a sale's and not a birth's."""
     times = times[:: 1 + len(times) // _SAMPLE_ROWS]
     times = times[~np.isnan(times)]
     varies = len(times) > 2 and np.ptp(times) > 0
-    is_sorted = varies and abs(spearmanr(times, np.arange(len(times))).statistic) > _IN_ORDER
-    return not is_sorted, -column.centre
+    order = abs(spearmanr(times, np.arange(len(times))).statistic) if varies else 0
+    return -round(order, 3) if order > _IN_ORDER else 0, -column.centre
 
 
 def find_timeline(
@@ -59,3 +62,49 @@ def forward_folds(times: Floats, fold_groups: Ints, fewest: int) -> list[tuple[I
         if min(len(early), len(late)) >= fewest and len(np.unique(fold_groups[early])) >= 3:
             folds.append((early, late))
     return folds
+
+
+def find_clocks(schema: Schema, X: Floats, timeline: Column) -> tuple[Ints, Ints]:
+    """Return the places of the columns that tell the date, and of those that tell only the season.
+
+    A model would take a trend for the effect of a year, a row number or a shipping date.
+    """
+    X = X[:: 1 + len(X) // _SAMPLE_ROWS]
+    X = X[np.argsort(X[:, schema.positions[timeline.name]], kind="stable")]
+    times, day_of_year = X[:, schema.places_of(timeline)[[0, -1]]].T.astype(float)
+    # Ten minutes on, since single precision may have moved a midnight into the day before.
+    seconds = (times * timeline.spread + timeline.centre + 600).astype("datetime64[s]")
+    year, month = np.divmod(seconds.astype("datetime64[M]").astype(int), 12)
+    clocks, seasons = [], []
+    for column, place in zip(schema.used, schema.places, strict=True):
+        values = X[:, place]
+        count, is_label = len(pd.unique(values)), column.kind == "category"
+        with np.errstate(all="ignore"):
+            like_time, like_season = (
+                abs(pd.Series(values).corr(pd.Series(v))) for v in (times, day_of_year)
+            )
+        if column.kind == "date":
+            if column is timeline or like_time > _RELATED_DATE:
+                clocks.append(place)
+                seasons.append(schema.places_of(column)[-1])
+        elif _is_function(values, year, count):
+            clocks.append(place)
+        elif _is_function(values, month, count) or (
+            not is_label and like_time < like_season > _SAME_CLOCK
+        ):
+            seasons.append(place)
+        elif count > 3 and (like_time > _SAME_CLOCK or _comes_in_runs(values, count, is_label)):
+            clocks.append(place)
+    return np.array(clocks, int), np.array(seasons, int)
+
+
+def _is_function(values: Floats, key: Ints, count: int) -> bool:
+    return (
+        1 < count <= len(np.unique(key)) == len(set(zip(key, np.nan_to_num(values), strict=True)))
+    )
+
+
+def _comes_in_runs(values: Floats, count: int, is_label: bool) -> bool:
+    """Say whether each value has a stretch of time to itself. Numbers must also be in order."""
+    steps = np.diff(values)
+    return np.count_nonzero(steps) == count - 1 if is_label else bool((steps >= 0).all())

@@ -94,7 +94,7 @@ class ClusterTrees:
     ) -> str:
         logger.info("Training the trees on the cluster")
         layout, schema, target = self.layout, sample.schema, sample.target
-        mean_weight = float(self.drawn[layout.weight].mean()) if layout.weight else 1.0
+        mean_weight = float(self.layout.check(self.drawn).weight[sample.positions].mean())
         held = self._held_keys(schema, target, sample.positions[train])
         encoding = _Encoding(
             layout,

@@ -23,8 +23,12 @@ class TubeModel(Protocol):
 
 
 class Learned(NamedTuple):
-    """A fitted model, and its tubes for ``rows``, each made without that row."""
+    """A fitted model, and its tubes for ``rows``, each made without that row.
+
+    A model that ``generalises`` errs hardly less on its training rows than on those.
+    """
 
     model: TubeModel
     rows: Ints
     tube: Tube
+    generalises: bool = False

@@ -7,7 +7,7 @@ from tubeloss.learners.embedding import Embedding
 from tubeloss.maths.checks import Floats
 from tubeloss.maths.distances import distances
 
-_PILOT_LANDMARKS = 48
+_LANDMARKS = 48
 
 
 def rough_fit(
@@ -17,7 +17,7 @@ def rough_fit(
     Z = Embedding.fit(rows.X, rows.categorical).transform(rows.X)
     centred = targets - targets.mean(axis=0)
     Z = Z[:, np.argsort(-np.abs(centred[:, 0] @ Z))[: min(64, 1 + len(Z) // 10)]]
-    landmarks = Z[sample_of(np.arange(len(Z)), _PILOT_LANDMARKS, rng)]
+    landmarks = Z[sample_of(np.arange(len(Z)), _LANDMARKS, rng)]
     features = Z if is_linear else np.column_stack([Z, distances(Z, landmarks)])
     features -= features.mean(axis=0)
     projected = features @ np.linalg.inv(features.T @ features + 5 * np.eye(features.shape[1]))

@@ -67,7 +67,10 @@ def fit_target_encoding(
     rng: np.random.Generator,
     flags: int | None = None,
 ) -> tuple[TargetEncoding | None, Rows]:
-    """Return the means, and the rows with means that leave out each row's own fold."""
+    """Return the encoding, and the rows encoded without each row's own fold.
+
+    ``flags`` is the number of levels that a learner without trees can read as they are.
+    """
     highest = {c: np.fmax.reduce(rows.X[:, c]) for c in np.flatnonzero(rows.categorical)}
     most = flags or np.clip(len(rows) / _ROWS_PER_TREE_LEVEL, ADDITIVE_LEVELS, _MOST_TREE_LEVELS)
     columns = np.array([c for c, code in highest.items() if code >= most], int)
@@ -95,12 +98,12 @@ def fit_target_encoding(
         # levels apart by their means would learn this, so noise of half their error hides it.
         error = np.std(y - crossed[-1][:, 0]) / np.sqrt(level_mass[codes] + prior)
         crossed[-1][:, 0] += rng.normal(0, error / 2)
-    means, width = TargetEncoding(columns, tables), rows.X.shape[1]
-    X, categorical = means.apply(rows.X), np.pad(rows.categorical, (0, len(columns)))
+    encoding, width = TargetEncoding(columns, tables), rows.X.shape[1]
+    X, categorical = encoding.apply(rows.X), np.pad(rows.categorical, (0, len(columns)))
     for i, column in enumerate(columns):
         X[train, column], X[train, width + i] = crossed[i].T
     categorical[columns] = False
-    return means, replace(rows, X=X, categorical=categorical)
+    return encoding, replace(rows, X=X, categorical=categorical)
 
 
 def _unexplained(

@@ -24,8 +24,8 @@ _YEAR = 365.25
 _STRETCHES = 72
 _MOST_ROWS = 20_000
 # The parts' standard deviations over the noise's, and the wander's memory over the period's length.
-_LOWEST, _HIGHEST = np.log([0.05, 0.05, 0.05, 0.03]), np.log([30, 30, 30, 3])
-_DRAWS_LOG2, _KEPT_DRAWS = 8, 24
+_LOWEST, _HIGHEST = np.log([0.05, 0.05, 0.05, 0.03]), np.log([50, 300, 50, 3])
+_DRAWS_LOG2, _KEPT_DRAWS = 9, 24
 
 
 @stored("time_effect")
@@ -33,13 +33,15 @@ _DRAWS_LOG2, _KEPT_DRAWS = 8, 24
 class TimeEffect:
     """The level and its standard deviation at ``days`` after the last training day.
 
-    It is added to the target or, if it ``multiplies``, is the log of a factor.
+    It is added to the target or, if it ``multiplies``, is the log of a factor. ``odd_days`` are
+    those of the training stretches that stood far from their neighbours.
     """
 
     days: Floats
     mean: Floats
     deviation: Floats
     multiplies: bool
+    odd_days: Floats
 
     def scale_and_shift(self, days: Floats) -> tuple[Any, Any]:
         level = np.interp(days, self.days, self.mean)
@@ -56,16 +58,17 @@ def fit_time_effect(rows: Rows, y: Floats, days: Floats, rng: np.random.Generato
     """``rows`` must not tell the time. ``y`` is in the target's units, and ``days`` ends with 0."""
     index = sample_of(rows.ordinary(np.arange(len(rows))), _MOST_ROWS, rng)
     has_zeros = np.mean(y == 0) > 0.05
-    multiplies = bool(
-        y.min() >= 0 < y.max()
-        and (has_zeros or choose_log_transform(rows, index, rng).direction == 1)
-    )
+    timed = rows.with_numbers(np.column_stack([days, rows.X]))
+    is_skewed = has_zeros or choose_log_transform(timed, index, rng).direction == 1
+    multiplies = bool(y.min() >= 0 < y.max() and is_skewed)
     rows, y, days = rows.take(index), y[index], days[index]
     values = np.clip(y, *np.quantile(y, [0.005, 0.995]))
     if multiplies:
         # Zeros have no log, so there the level is that of the plain values, over their mean.
         values = (
-            values / (values.mean() + 1e-300) if has_zeros else np.log(values + 0.05 * y.mean())
+            values / (values.mean() + 1e-300)
+            if has_zeros
+            else np.log(np.maximum(values, np.quantile(y[y > 0], 0.02)))
         )
     length = max(-days.min(), 1e-9)
     stretch = np.minimum((days / length + 1) * _STRETCHES, _STRETCHES - 1).astype(int)
@@ -74,19 +77,19 @@ def fit_time_effect(rows: Rows, y: Floats, days: Floats, rng: np.random.Generato
     times, effects = np.bincount(stretch, days) / counts, _effects(rows, values, stretch, rng)
     if multiplies and has_zeros:
         effects = np.log(np.maximum(effects - np.average(effects, weights=counts) + 1, 0.1))
-    effects = _without_spikes(effects)
+    effects, raw = _without_spikes(effects), effects
+    is_odd = (effects != raw)[stretch]
     ahead = np.r_[
         0, np.geomspace(length / _STRETCHES / 2, 10 * length, 60), np.linspace(0, 3 * _YEAR, 110)
     ]
     grid = np.unique(np.r_[np.linspace(-length, 0, 4 * _STRETCHES), ahead])
     mean, deviation = _posterior(times, effects, counts, grid, length)
     if multiplies:
-        # Growth goes on in a straight line, since compounding it would soon pass all proportion.
-        now = np.interp(0, grid, mean)
-        mean = np.where(
-            (grid > 0) & (mean > now), now + np.log1p(np.maximum(mean - now, 0)), mean
-        ).clip(-30, 30)
-    return TimeEffect(grid, mean, deviation, multiplies)
+        # Past a tripling, growth goes on in a straight line: compounding would pass all proportion.
+        turn = np.interp(0, grid, mean) + np.log(3)
+        beyond = np.where(grid > 0, np.maximum(mean - turn, 0), 0)
+        mean = np.clip(mean - beyond + np.log1p(beyond), -30, 30)
+    return TimeEffect(grid, mean, deviation, multiplies, np.unique(days[is_odd]))
 
 
 def _effects(rows: Rows, values: Floats, stretch: Ints, rng: np.random.Generator) -> Floats:

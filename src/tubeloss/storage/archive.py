@@ -14,6 +14,7 @@ import numpy as np
 from tubeloss import __version__
 from tubeloss.storage.atomic import replacing
 from tubeloss.storage.migrations import ModelFileError, check_version
+from tubeloss.storage.records import require
 
 MAX_UNPACKED_BYTES = 2**30
 _MANIFEST = "manifest.json"
@@ -50,7 +51,8 @@ def read_archive(path: object, archive: zipfile.ZipFile) -> dict[str, Any]:
     for name, data in members.items():
         if _checksum(data) != checksums[name]:
             raise ValueError(f"the checksum of {name} does not match")
-    return manifest | {key: _unpack(manifest[key], members) for key in _PACKED}
+    size = sum(map(len, members.values()))
+    return manifest | {key: _unpack(manifest[key], members, size) for key in _PACKED}
 
 
 def _check_size(path: object, size: int) -> None:
@@ -98,20 +100,23 @@ def _pack(value: Any, members: dict[str, bytes]) -> Any:
     )
 
 
-def _unpack(node: Any, members: dict[str, bytes]) -> Any:
+def _unpack(node: Any, members: dict[str, bytes], size: int) -> Any:
+    """Each member is used once, so the result is no larger than the ``size`` of them all."""
     match node:
         case {"array": name}:
-            return np.load(io.BytesIO(members[name]), allow_pickle=False)
+            array = np.load(io.BytesIO(members.pop(name)), allow_pickle=False)
+            require(max(array.shape) <= size, name)  # An empty array can claim any length.
+            return array
         case {"text": name}:
-            return members[name].decode()
+            return members.pop(name).decode()
         case {"float": text}:
             return float(text)
         case {"tuple": items}:
-            return tuple(_unpack(items, members))
+            return tuple(_unpack(items, members, size))
         case {"dict": items}:
-            return {key: _unpack(item, members) for key, item in items.items()}
+            return {key: _unpack(item, members, size) for key, item in items.items()}
         case {"class": tag, "fields": fields}:
-            return SimpleNamespace(tag=tag, **_unpack(fields, members))
+            return SimpleNamespace(tag=tag, **_unpack(fields, members, size))
         case list():
-            return [_unpack(item, members) for item in node]
+            return [_unpack(item, members, size) for item in node]
     return node

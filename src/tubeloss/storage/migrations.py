@@ -115,7 +115,8 @@ def _support(schema: Record, old: Record | None) -> Record:
         [len(c.levels) or np.inf for c in schema.columns if c.kind != "unused"], float
     )
     low, high = (old.low, old.high) if old else np.full((2, len(n_labels)), np.nan)
-    return Record(tag="support", low=low, high=high, n_labels=n_labels, lacks_blanks=n_labels < 0)
+    blanks = dict.fromkeys(["lacks_blanks", "had_no_blanks"], np.zeros(len(n_labels), bool))
+    return Record(tag="support", low=low, high=high, n_labels=n_labels, **blanks)
 
 
 def _list_routes(fitted: Record) -> None:

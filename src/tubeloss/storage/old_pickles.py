@@ -33,9 +33,11 @@ def load_old_pickle(path: str | os.PathLike[str]) -> Any:
     usual = NumpyUnpickler.find_class
 
     def find_class(unpickler: Any, module: str, name: str) -> Any:
-        if not module.startswith("tubeloss.") or module in _UNMOVED:
-            return usual(unpickler, module, name)
-        return type(name, (_OldObject,), {"found": outermost if name in tubeloss.__all__ else None})
+        if module.startswith("tubeloss.") and module not in _UNMOVED:
+            cls = getattr(tubeloss, name) if name in tubeloss.__all__ else None
+        elif not hasattr(cls := usual(unpickler, module, name), "_import_stored_classes"):
+            return cls  # It is no subclass of one of our estimators.
+        return type(name, (_OldObject,), {"new_class": cls, "found": outermost})
 
     with patch.object(NumpyUnpickler, "find_class", find_class):
         loaded = joblib.load(path)
@@ -47,17 +49,22 @@ def load_old_pickle(path: str | os.PathLike[str]) -> Any:
 class _OldObject:
     """Stands in for an old class, and only holds its attributes."""
 
-    found: ClassVar[list[Any] | None]
+    new_class: ClassVar[Any]
+    found: ClassVar[list[Any]]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        if self.found is not None:
+        if self.new_class:
             self.found.append(self)
+
+    def _predict_as(self, *arguments: Any) -> Any:
+        """An `Evaluation` holds this method. By the time it is called, it is the new class's."""
+        return type(self)._predict_as(self, *arguments)
 
 
 def _upgrade_in_place(old: Any) -> None:
     # Format 1 lacks only fields with defaults, so its migration leaves format 2 as it is.
-    cls, state = getattr(tubeloss, type(old).__name__), vars(old).copy()
+    cls, state = old.new_class, vars(old).copy()
     if cls is tubeloss.Calibration:
         state = vars(restored(_as_plain(old), 1))
     vars(old).clear()

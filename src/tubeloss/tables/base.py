@@ -262,11 +262,11 @@ class BaseTubeRegressor(RegressorMixin, TableTraining):  # type: ignore[misc]
         return named
 
     def _trial_prediction(self) -> Floats:
-        fitted, row = self.fitted_, Features(np.zeros((1, self._encoded_width()), np.float32))
+        fitted, rows = self.fitted_, Features(np.zeros((3, self._encoded_width()), np.float32))
         fitted.summary()
-        routes = fitted.by_route(row.encoded)
+        routes = fitted.by_route(rows.encoded)
         return np.array(
-            [predictor.bands(row, Workers()).at_level(0.5) for _, predictor, _, _ in routes]
+            [predictor.bands(rows, Workers()).at_level(0.5) for _, predictor, _, _ in routes]
         )
 
     def _hashes(self, features: Features, y: Floats) -> Ints:

@@ -4,6 +4,8 @@ Random folds let a model remember them, and so say nothing of its errors on new 
 """
 
 from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,44 +18,46 @@ from tubeloss.data.schema import Schema
 from tubeloss.learners.rough import rough_fit
 from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.storage.records import stored
-from tubeloss.tables.views import View
 
 _MOST_ROWS, _MOST_PAIRS = 8000, 100
-# More than the hours of a day: fewer values are likelier to be a measurement's.
-_FEWEST_ENTITIES = 25
+# With fewer values than the second, a column may well be an hour or a month, and must show more.
+_FEWEST_ENTITIES, _MANY_ENTITIES = 10, 25
 # A smaller leak costs new entities about a point of coverage, or less.
 _LEAST_LEAK = 0.1
 # Standard errors of evidence. Every column is tested, so the bar is high.
 _EVIDENCE = 4.0
+# A further column joins the key if it cuts the errors within entities to this share.
+_COMPANION_GAIN, _MOST_COMPANIONS = 0.75, 200
 
 
 @stored("entities")
 @dataclass(frozen=True)
 class Entities:
-    """``known`` holds the training rows' values of the encoded column at ``place``.
+    """``known`` holds the training rows' keys, made of the encoded columns at ``places``.
 
     ``leak`` is the share of the errors' variance that random folds can give away. Where most rows
-    are alone with their value, new values ``are_usual``, and nothing to tell the user.
+    are alone with their value, new values ``are_usual``, and nothing to tell the user. The
+    column is ``hidden`` from the model for new entities, unless it is a measurement that matters.
     """
 
     column: str
-    place: int
+    places: Ints
     known: Floats
     leak: float
     are_usual: bool
+    hidden: Ints
+
+    def keys(self, encoded: Floats) -> Floats:
+        return _keys(encoded, self.places)
 
     def is_new(self, encoded: Floats) -> Mask:
-        values = encoded[:, self.place]
+        values = self.keys(encoded)
         nearest = self.known.take(np.searchsorted(self.known, values), mode="clip")
         return (nearest != values) & ~np.isnan(values)
 
-    def view(self, schema: Schema) -> View:
-        """A new label says nothing. A number may be a measurement, and so stays."""
-        return View(np.array([self.place] if schema.categorical[self.place] else [], int))
-
     def groups(self, sample: Sample) -> Ints:
         """Return fold groups that keep each entity whole. A blank is no entity."""
-        codes = pd.factorize(sample.rows.X[:, self.place])[0]
+        codes = pd.factorize(self.keys(sample.rows.X))[0]
         codes = pd.factorize(np.where(codes < 0, len(codes) + np.arange(len(codes)), codes))[0]
         return joined_unless_chained(codes, sample.fold_groups)
 
@@ -67,39 +71,82 @@ def find_entities(schema: Schema, sample: Sample) -> Entities | None:
     """
     rng = np.random.default_rng(0)
     index = sample_of(np.arange(len(sample.rows)), _MOST_ROWS, rng)
-    rows, fold_groups, errors, found = sample.rows.take(index), sample.fold_groups[index], None, []
+    rows, fold_groups, found = sample.rows.take(index), sample.fold_groups[index], []
+    ranks = rankdata(rows.y) / len(rows) - 0.5
+
+    @cache
+    def errors(is_linear: bool) -> Floats:
+        return ranks - rough_fit(rows, ranks[:, None], rng, is_linear)[:, 0]
+
     for column, place in zip(schema.used, schema.places, strict=True):
-        if column.kind not in ("number", "category"):
-            continue
         kept, codes = _entity_codes(rows.X[:, place], fold_groups)
-        sizes = np.bincount(codes)
-        if np.count_nonzero(sizes > 1) < _FEWEST_ENTITIES:
+        count, is_label = np.count_nonzero(np.bincount(codes) > 1), column.kind == "category"
+        if column.kind not in ("number", "category") or count < _FEWEST_ENTITIES:
             continue
-        is_identifier = column.are_whole(rows.X[:, place]) and _is_given_away(
-            rows.X, kept, codes, place
+        is_few, is_whole = count < _MANY_ENTITIES, column.are_whole(rows.X[:, place])
+        is_identifier = (is_few or is_whole) and _is_given_away(rows.X, kept, codes, place)
+        means = np.bincount(codes, ranks[kept]) / np.bincount(codes)
+        # Where the value itself matters, neighbouring values have similar targets.
+        matters = (
+            not is_label
+            and means[1:] @ means[:-1] > min(3 / np.sqrt(len(means)), 0.4) * means @ means
         )
-        if column.kind == "category" and not is_identifier:
+        if not is_identifier and (is_label or (is_few and (matters or not is_whole))):
             continue
         if is_identifier:  # Neighbouring IDs may be related too, so each is set against any other.
-            codes = rng.permutation(len(sizes))[codes]
-            sizes = np.bincount(codes)
-        if errors is None:
-            # The smooth model leaves less noise, but on few entities it can remember them too.
-            ranks = rankdata(rows.y)[:, None] / len(rows)
-            errors = ranks - np.hstack(
-                [rough_fit(rows, ranks, rng, is_linear) for is_linear in (True, False)]
-            )
-        share = max(_shared_part(each[kept], codes, sizes) for each in errors.T)
+            codes = rng.permutation(len(means))[codes]
+        # The smooth model leaves less noise, but on few entities it can remember them too.
+        share = max(_shared_part(errors(is_linear)[kept], codes) for is_linear in (True, False))
         repeated = pd.Series(sample.rows.X[:, place]).duplicated(keep=False).mean() if share else 0
-        if share * repeated > _LEAST_LEAK:
-            found.append((len(sizes), share * repeated, repeated < 0.5, column.name, int(place)))
+        if share * repeated > _LEAST_LEAK * (1 + is_few):
+            found.append(
+                _Candidate(
+                    len(means), share * repeated, repeated < 0.5, bool(matters), column.name, place
+                )
+            )
     if not found:
         return None
     # Of columns that are about as telling, the finest is the least likely to mistake a new entity.
-    best = max(leak for _, leak, *_ in found)
-    _, leak, are_usual, name, place = max(each for each in found if each[1] > best / 2)
-    values = sample.rows.X[:, place]
-    return Entities(name, place, np.unique(values[~np.isnan(values)]), float(leak), bool(are_usual))
+    best = max(each for each in found if each.leak > max(other.leak for other in found) / 2)
+    places = _with_companions(rows.X, errors(True), best.place)
+    keys, hidden = _keys(sample.rows.X, places), np.array([] if best.matters else [best.place], int)
+    known = np.unique(keys[~np.isnan(keys)])
+    return Entities(best.name, places, known, float(best.leak), bool(best.are_usual), hidden)
+
+
+class _Candidate(NamedTuple):
+    values: int
+    leak: float
+    are_usual: bool
+    matters: bool
+    name: str
+    place: int
+
+
+def _keys(encoded: Floats, places: Ints) -> Floats:
+    """Return a number for each combination of values. It is NaN where the first is blank."""
+    keys = encoded[:, places[0]].astype(float)
+    for place in places[1:]:
+        keys = keys * np.pi + np.nan_to_num(encoded[:, place], nan=np.e)
+    return keys
+
+
+def _with_companions(X: Floats, errors: Floats, place: int) -> Ints:
+    """Add the columns that tell apart entities who share a value, as people share a height."""
+
+    def within(places: list[int]) -> tuple[float, int]:
+        codes = pd.factorize(_keys(X, np.array(places)), use_na_sentinel=False)[0]
+        left = errors - (np.bincount(codes, errors) / np.bincount(codes))[codes]
+        freedom = len(codes) - codes.max() - 1
+        return left @ left / max(freedom, 1), freedom
+
+    places = [place]
+    variance, freedom = within(places)
+    for other in range(min(X.shape[1], _MOST_COMPANIONS)):
+        finer, left = within([*places, other])
+        if finer < _COMPANION_GAIN * variance and left > freedom / 2:
+            places, variance = [*places, other], finer
+    return np.array(places)
 
 
 def _entity_codes(values: Floats, fold_groups: Ints) -> tuple[Ints, Ints]:
@@ -110,8 +157,9 @@ def _entity_codes(values: Floats, fold_groups: Ints) -> tuple[Ints, Ints]:
     return order[is_kept], np.cumsum(is_next)[is_kept] - 1
 
 
-def _shared_part(errors: Floats, codes: Ints, sizes: Ints) -> float:
+def _shared_part(errors: Floats, codes: Ints) -> float:
     """Return the share of the variance by which neighbouring entities differ; 0 if it is unsure."""
+    sizes = np.bincount(codes)
     means = np.bincount(codes, errors) / sizes
     own = np.flatnonzero(sizes[:-1] > 1)
     within = np.bincount(codes, (errors - means[codes]) ** 2)[own] / (sizes[own] - 1)

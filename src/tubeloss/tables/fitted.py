@@ -88,6 +88,14 @@ class Fitted:
         kinds = {(route.for_new_entities, route.for_later_rows) for route in self.routes}
         wanted = set(product({False, bool(self.entities)}, {False, self._has_later_routes}))
         require(kinds == wanted and self.routes[0].predictor, "the list of routes")
+        categorical = self.schema.categorical
+        n_labels = [len(column.levels) for column in self.schema.used if column.kind == "category"]
+        for reserve in filter(None, (route.reserve for route in self.routes)):
+            codes = np.nan_to_num(reserve.encoded[:, categorical])
+            are_codes = ((codes >= 0) & (codes <= n_labels)).all()
+            is_plain = reserve.given is None or hasattr(self.model, "takes_given")
+            is_whole = reserve.novelty.shape[1] == len(self.schema.used)
+            require(are_codes and is_plain and is_whole, "a set of held-out rows")
 
     @property
     def model(self) -> Any:
@@ -198,12 +206,13 @@ class Fitted:
 
     def is_new(self, frame: pd.DataFrame, encoded: Floats) -> Mask:
         """Return a column for each used one, true where a row holds what training lacked."""
-        schema, is_new = self.schema, self.support.novelty(self.schema, encoded) > 0
+        schema, values = self.schema, encoded[:, self.schema.places]
+        is_new = np.isnan(values) & self.support.had_no_blanks
         for i, column in enumerate(schema.used):
-            if column.levels and (is_blank := np.isnan(encoded[:, schema.places[i]])).any():
-                is_new[:, i] |= is_blank & frame[column.name].notna().to_numpy()
+            if column.levels and (is_unknown := ~(values[:, i] < len(column.levels))).any():
+                is_new[:, i] |= is_unknown & frame[column.name].notna().to_numpy()
         if self.entities and not self.entities.are_usual:
-            is_new[:, schema.places == self.entities.place] |= self.entities.is_new(encoded)[
+            is_new[:, schema.places == self.entities.places[0]] |= self.entities.is_new(encoded)[
                 :, None
             ]
         return is_new
@@ -246,9 +255,7 @@ def held_out_when_new(fitted: Fitted, workers: Workers) -> dict[str, HeldOut]:
     if main.predictor and main.reserve and main.calibrator and main.reserve.given is None:
         for i in many:
             pattern = (np.arange(len(schema.used)) == i) * np.int8(NEW_LABEL)
-            _, _, bands, y = main.calibrate_novelty(
-                main.predictor, pattern, None, schema, level, workers
-            )
+            _, _, bands, y = main.calibrate_novelty(main.predictor, pattern, schema, level, workers)
             checks[schema.used[i].name] = check_held_out(
                 y, bands, np.arange(len(y)), None, main.calibrator, level
             )

@@ -12,7 +12,7 @@ from tubeloss.data.groups import take_labels
 from tubeloss.data.sample import Features
 from tubeloss.maths.checks import Floats
 from tubeloss.tables.fitted import Fitted
-from tubeloss.tables.routes import Route, with_medians
+from tubeloss.tables.routes import Route
 from tubeloss.tables.trainer import reserve_of, usual_rows
 from tubeloss.threads import Workers
 
@@ -38,7 +38,7 @@ def recalibrated(
     for i, (_, predictor, index, novelty) in enumerate(fitted.by_route(features.encoded)):
         if len(index):
             rows = features.take(index)
-            bands = predictor.bands(with_medians(rows, novelty, schema), workers)
+            bands = predictor.bands_despite(novelty, rows, schema, workers)
             scores[index], scored[i] = blank.score(y[index], bands), (index, rows, bands, novelty)
     pooled, routes = blank.refit(scores, by, labels, level), []
     for i, route in enumerate(fitted.routes):

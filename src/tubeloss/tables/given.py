@@ -8,7 +8,9 @@ import pandas as pd
 from sklearn.utils import _safe_indexing
 
 from tubeloss.data.inputs import as_frame, collected, is_table
+from tubeloss.data.labels import labels_of
 from tubeloss.data.schema import Schema, require_columns
+from tubeloss.data.support import NEW_BLANK, NEW_LABEL
 from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.storage.records import stored
 
@@ -51,42 +53,68 @@ class NumericTable:
 
 
 def as_given(X: Any, schema: Schema) -> Any:
-    """Return a table with the training columns, in their order."""
+    """Return a table with the training columns, in their order and with their labels' spellings."""
     X = collected(X)
     if not (is_table(X) and schema.is_named):
-        return X
+        return _with_known_spellings(X, schema)
     names = [str(name) for name in X.columns]
     require_columns(schema.names, names)
-    return _safe_indexing(X, [names.index(name) for name in schema.names], axis=1)
+    ordered = _safe_indexing(X, [names.index(name) for name in schema.names], axis=1)
+    return _with_known_spellings(ordered, schema)
 
 
-def with_numbers_of(given: Any, encoded: Floats, columns: Ints, schema: Schema) -> Any:
-    """Put the encoded values of these used columns, if they are numbers, in place of the given."""
-    cells = {
-        column.name: encoded[:, schema.positions[column.name]].astype(float) * column.spread
-        + column.centre
-        for column in (schema.used[i] for i in columns)
-        if column.kind == "number"
-    }
-    return _with_columns(given, cells, schema)
-
-
-def with_cells_of(given: Any, example: Any, pattern: Ints, is_kept: Mask, schema: Schema) -> Any:
-    """Copy the example's first row into the pattern's other columns, except where ``is_kept``."""
-    frame, first, cells = as_frame(given), as_frame(example)[:1], {}
-    for i in np.flatnonzero(pattern):
-        if (column := schema.used[i]).kind != "number":
-            own, new = (table.iloc[:, schema.names.index(column.name)] for table in (frame, first))
-            values = np.where(is_kept[:, i], own.to_numpy(object), new.to_numpy(object))
+def with_blanks_filled(given: Any, columns: Ints, schema: Schema) -> Any:
+    """Fill the blanks of these used columns with a value that is typical and did occur."""
+    frame, cells = as_frame(given).set_axis(schema.names, axis=1), {}
+    for column in (schema.used[i] for i in columns):
+        if column.kind == "number":
             cells[column.name] = (
-                pd.Series(values).astype("category" if own.dtype == "category" else own.dtype).array
+                pd.to_numeric(frame[column.name]).astype(float).fillna(column.centre)
             )
     return _with_columns(given, cells, schema)
 
 
-def _with_columns(given: Any, cells: dict[str, Any], schema: Schema) -> Any:
-    if given is None or not cells:
+def with_novelty(given: Any, pattern: Ints, own: Ints, schema: Schema) -> Any:
+    """Give every row the pattern's blanks and, unless its ``own`` is new, an unknown label."""
+    frame, cells = as_frame(given).set_axis(schema.names, axis=1), {}
+    for i in np.flatnonzero(pattern):
+        values = frame[name := schema.used[i].name]
+        if pattern[i] == NEW_BLANK:
+            cells[name] = (
+                values.astype(float) * np.nan
+                if values.dtype.kind in "biu"
+                else values.where(values.index.isna())
+            )
+        else:
+            is_text = isinstance(next(iter(values.dropna()), ""), str)
+            labels = values.astype(object).where(
+                own[:, i] == NEW_LABEL, "(new)" if is_text else -(2**31)
+            )
+            cells[name] = (
+                labels.astype("category") if values.dtype == "category" else labels.infer_objects()
+            )
+    return _with_columns(given, cells, schema)
+
+
+def _with_known_spellings(given: Any, schema: Schema) -> Any:
+    """A label that we take for a known one must be known to the user's model too."""
+    labelled = [(place, column) for place, column in enumerate(schema.columns) if column.levels]
+    if not labelled:
         return given
+    frame, cells = as_frame(given), {}
+    for place, column in labelled:
+        values = frame.iloc[:, place]
+        typed = (label for label in labels_of(values)[1] if label not in column.spellings.codes)
+        if spelled := {label: found for label in typed if (found := column.spellings.find(label))}:
+            cells[column.name] = (
+                values.astype(object)
+                .replace(spelled)
+                .astype("category" if values.dtype == "category" else values.dtype)
+            )
+    return _with_columns(given, cells, schema) if cells else given
+
+
+def _with_columns(given: Any, cells: dict[str, Any], schema: Schema) -> Any:
     frame = as_frame(given).set_axis(schema.names, axis=1).assign(**cells)
     if isinstance(given, pd.DataFrame):
         return frame.set_axis(given.columns, axis=1)

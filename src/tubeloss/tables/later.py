@@ -10,21 +10,19 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from scipy.stats import f_oneway, rankdata
 
 from tubeloss.calibration.forward import Drift, Forward, Period, Remoteness, falls_short
 from tubeloss.data.columns import Column
 from tubeloss.data.rows import sample_of
 from tubeloss.data.sample import Sample
-from tubeloss.data.schema import Schema
-from tubeloss.data.timeline import forward_folds
+from tubeloss.data.timeline import find_clocks, forward_folds
 from tubeloss.learners.rough import rough_fit
 from tubeloss.learners.time_effect import fit_time_effect
 from tubeloss.maths.bands import Bands
 from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.tables.entities import Entities
-from tubeloss.tables.routes import Route, with_medians
+from tubeloss.tables.routes import Route
 from tubeloss.tables.trainer import Trainer, Trial, is_unshared, usual_rows
 from tubeloss.tables.views import View
 
@@ -37,13 +35,14 @@ _LONG_STRETCHES = 10
 _STRETCHES = 40
 # Over less time than this, the day of the year tells the date more than the season.
 _SEASONAL_DAYS = 365
-# A column that follows the date this closely, such as a row number, is another clock.
-_CLOCK_CORRELATION = 0.99
 # Ignoring time is the riskier choice, and must cut the folds' interval score to this share.
 _LEAD = 0.97
 # Later folds count this much more than the one before. A row counts a third as much when it lies
 # this share of the period ahead, since most rows to predict are near.
 _RECENCY, _NEAR = 1.3, 0.15
+# Time has an effect if chance would show one this rarely, or if the last rows, up to this many, lie
+# this many standard errors out.
+_CHANCE, _LAST_ROWS, _ODD = 0.003, 50, 3.3
 _DAY = 86_400
 
 
@@ -83,7 +82,7 @@ class LaterRows:
         splits = forward_folds(some.rows.X[:, place], some.fold_groups, fewest)
         if not splits:
             return None, []
-        varies = _varies_with_time(some, place, rng)
+        varies = _varies_with_time(some, self.column, rng)
         # Where time shows no effect, the latest folds are enough to confirm that.
         splits = splits if varies else splits[-2:]
         folds = [
@@ -119,8 +118,10 @@ class LaterRows:
             predictor = self._trial(self.quick, past, view, on_new).predictor
             novelty = self.quick.novelty(later, predictor.view, past, is_cross=False)
             kept = usual_rows(novelty.any(axis=1) | (is_new[i] != on_new))
-            features = with_medians(later.features, novelty, sample.schema).take(kept)
-            bands = predictor.bands(features, self.quick.workers)
+            features = later.features.take(kept)
+            bands = predictor.bands_despite(
+                novelty[kept], features, sample.schema, self.quick.workers
+            )
             days, doubt = view.remoteness(features.encoded, bands)
             weight = _RECENCY**i * np.exp(-np.minimum(days / period.days / _NEAR, 5))
             results.append((bands, late[kept], days, doubt, weight))
@@ -161,20 +162,13 @@ class LaterRows:
             groups = sample.fold_groups
         if self.entities and for_new:
             groups = self.entities.groups(sample)
-            view = replace(
-                view, hidden=np.r_[view.hidden, self.entities.view(sample.schema).hidden]
-            )
+            view = replace(view, hidden=np.r_[view.hidden, self.entities.hidden])
         return trainer.trial(replace(sample, fold_groups=groups), view)
 
     def _view(self, sample: Sample) -> View:
         period, X = self._period(sample), sample.rows.X
-        clocks = _clocks(sample.schema, X, X[:, period.place])
-        days_of_year = [
-            sample.schema.places_of(column)[-1]
-            for column, place in zip(sample.schema.used, sample.schema.places, strict=True)
-            if column.kind == "date" and place in clocks
-        ]
-        timeless = View(np.r_[clocks, days_of_year])
+        clocks, seasons = find_clocks(sample.schema, X, self.column)
+        timeless = View(np.r_[clocks, seasons])
         effect = fit_time_effect(
             timeless.of_sample(sample).rows, sample.y, period.days_after(X), self.quick.rng
         )
@@ -188,7 +182,7 @@ class LaterRows:
 
     def _is_new(self, later: Sample, past: Sample) -> Mask:
         return (
-            is_unshared(later, past, self.entities.place, False)
+            is_unshared(later, past, self.entities.keys, False)
             if self.entities
             else np.zeros(len(later.y), bool)
         )
@@ -200,24 +194,11 @@ def _ends(times: Floats, count: int) -> Floats:
     return ends[ends < times.max()]
 
 
-def _clocks(schema: Schema, X: Floats, times: Floats) -> Ints:
-    """Return the places of the columns that tell the time, the date itself among them."""
-    places = schema.places[~schema.categorical[schema.places]]
-    step = 1 + len(X) // 5000
-    with np.errstate(all="ignore"):
-        likeness = (
-            pd.DataFrame(X[::step, places]).corrwith(pd.Series(times[::step])).abs().to_numpy()
-        )
-    return places[
-        (likeness > _CLOCK_CORRELATION) | (X[::step, places] == times[::step, None]).all(axis=0)
-    ]
-
-
-def _varies_with_time(sample: Sample, place: int, rng: np.random.Generator) -> bool:
+def _varies_with_time(sample: Sample, timeline: Column, rng: np.random.Generator) -> bool:
     """Say whether the errors of a model without dates, or their sizes, differ between stretches."""
-    times, ranks = sample.rows.X[:, place], rankdata(sample.y) / len(sample.y)
-    clocks = _clocks(sample.schema, sample.rows.X, times)
-    view = View(np.r_[clocks, place + 3])
+    times = sample.rows.X[:, sample.schema.positions[timeline.name]]
+    ranks = rankdata(sample.y) / len(sample.y)
+    view = View(np.r_[*find_clocks(sample.schema, sample.rows.X, timeline)])
     errors = ranks - rough_fit(view.of_sample(sample).rows, ranks[:, None], rng)[:, 0]
     with warnings.catch_warnings(action="ignore"):  # Constant errors give NaN, which means no.
         chances = [
@@ -227,4 +208,7 @@ def _varies_with_time(sample: Sample, place: int, rng: np.random.Generator) -> b
             for values in (errors, np.abs(errors))
             if stretch.any()
         ]
-    return bool(np.any(np.array(chances) < 0.003))
+    # The main model would carry even a few odd last rows into the future.
+    latest = errors[np.argsort(-times, kind="stable")][:_LAST_ROWS]
+    oddness = np.abs(np.cumsum(latest) / np.sqrt(1 + np.arange(len(latest))))[2:].max()
+    return bool(np.any(np.array(chances) < _CHANCE) or oddness > _ODD * errors.std())

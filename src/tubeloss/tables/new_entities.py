@@ -8,9 +8,10 @@ import numpy as np
 from tubeloss.calibration.held_out import check_held_out, set_aside
 from tubeloss.data.sample import Sample
 from tubeloss.maths.checks import Ints
-from tubeloss.tables.entities import Entities
+from tubeloss.tables.entities import Entities, find_entities
 from tubeloss.tables.routes import Route
 from tubeloss.tables.trainer import Trainer, Trial, is_unshared
+from tubeloss.tables.views import View
 
 logger = logging.getLogger(__name__)
 
@@ -19,8 +20,14 @@ logger = logging.getLogger(__name__)
 _MOST_SHARED_LEAK, _ROWS_PER_LEAK = 0.6, 200
 
 
-def entity_routes(entities: Entities, trainer: Trainer, sample: Sample, main: Trial) -> list[Route]:
-    is_new = is_unshared(main.scored, sample, entities.place, sample.method == "cross")
+def entity_routes(
+    trainer: Trainer, sample: Sample, main: Trial
+) -> tuple[Entities | None, list[Route]]:
+    """Return the main route and, if the rows come in entities, one for new entities."""
+    entities = None if sample.method == "none" else find_entities(sample.schema, sample)
+    if entities is None:
+        return None, [trainer.route(main)]
+    is_new = is_unshared(main.scored, sample, entities.keys, sample.method == "cross")
     known = trainer.route(main, is_new)
     if entities.leak < _MOST_SHARED_LEAK and is_new.sum() >= _ROWS_PER_LEAK * entities.leak:
         new = _on_the_main_model(
@@ -32,11 +39,11 @@ def entity_routes(entities: Entities, trainer: Trainer, sample: Sample, main: Tr
         train, aside = set_aside(
             grouped.fold_groups, grouped.calibration_group, sample.method, trainer.rng
         )
-        view = entities.view(sample.schema)
+        view = View(entities.hidden)
         new = trainer.route(
             trainer.trial(grouped.take(train), view, grouped.take(aside) if len(aside) else None)
         )
-    return [known, replace(new, for_new_entities=True)]
+    return entities, [known, replace(new, for_new_entities=True)]
 
 
 def _on_the_main_model(trainer: Trainer, main: Trial, index: Ints, route: Route) -> Route:

@@ -4,6 +4,7 @@ Every estimator has a main route. Rows of new entities, rows after the training 
 that are both can have one of their own.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -23,9 +24,8 @@ from tubeloss.learners.imputation import Imputer
 from tubeloss.maths.bands import Bands
 from tubeloss.maths.checks import Floats, Ints
 from tubeloss.storage.records import stored
-from tubeloss.tables.given import with_cells_of, with_numbers_of
+from tubeloss.tables.given import with_blanks_filled, with_novelty
 from tubeloss.tables.views import View
-from tubeloss.tables.wrapped import WrappedTube
 from tubeloss.threads import Workers
 
 _CACHED_PATTERNS = 4096
@@ -44,10 +44,31 @@ class Predictor:
 
     def bands(self, features: Features, workers: Workers) -> Bands:
         X = self.view.shown(features.encoded)
-        inputs = replace(features, encoded=X) if isinstance(self.model, WrappedTube) else X
+        # Only a user's own model needs more than the matrix.
+        inputs = replace(features, encoded=X) if hasattr(self.model, "takes_given") else X
         bands = self.distribution.bands(X, self.model.predict(inputs, workers))
         return self.with_drift(
             self.view.restored(bands, self.target, features.encoded), features.encoded
+        )
+
+    def bands_despite(
+        self, novelty: Ints, features: Features, schema: Schema, workers: Workers
+    ) -> Bands:
+        """Return the bands of rows that may have new blanks. Those get the simplest stand-in.
+
+        A user's own model gets its blanks as they are, unless it refuses them.
+        """
+        blank = np.flatnonzero((novelty == NEW_BLANK).any(axis=0))
+        if len(blank) == 0:
+            return self.bands(features, workers)
+        encoded, places = features.encoded.copy(), schema.places[blank]
+        encoded[:, places] = np.nan_to_num(encoded[:, places])
+        if features.given is None:
+            return self.bands(replace(features, encoded=encoded), workers)
+        with suppress(Exception):  # Each library has errors of its own.
+            return self.bands(replace(features, encoded=encoded), workers)
+        return self.bands(
+            Features(encoded, with_blanks_filled(features.given, blank, schema)), workers
         )
 
     def with_drift(self, bands: Bands, encoded: Floats) -> Bands:
@@ -89,7 +110,7 @@ class Route:
         """Return the bands and harder scores of rows that share a pattern of novelty."""
         if (found := self._allowances.get(pattern.tobytes())) is None:
             imputer, allowance, *_ = self.calibrate_novelty(
-                predictor, pattern, features, schema, level, workers
+                predictor, pattern, schema, level, workers
             )
             labels = [
                 len(c.levels)
@@ -103,22 +124,19 @@ class Route:
             if len(self._allowances) < _CACHED_PATTERNS:
                 self._allowances[pattern.tobytes()] = found
         imputer, allowance = found
-        bands = predictor.bands(_imputed(features, pattern, imputer, schema), workers)
+        imputed = _imputed(features, pattern, imputer, schema)
+        bands = predictor.bands_despite(pattern[None], imputed, schema, workers)
         return allowance.applied(bands), allowance.scores
 
     def calibrate_novelty(
         self,
         predictor: Predictor,
         pattern: Ints,
-        example: Features | None,
         schema: Schema,
         level: float,
         workers: Workers,
     ) -> tuple[Imputer, Allowance, Bands, Floats]:
-        """Give the reserve's rows the pattern, and also return their bands and targets.
-
-        A user's own model gets ``example``'s new labels.
-        """
+        """Give the reserve's rows the pattern, and also return their bands and targets."""
         reserve, calibrator = self.reserve, self.calibrator
         assert reserve
         assert calibrator
@@ -129,37 +147,22 @@ class Route:
         )
         index = reserve.like(pattern, schema)
         rows = Features(reserve.encoded, reserve.given).take(index)
-        rows = with_medians(rows, reserve.novelty[index], schema)
-        altered = _imputed(rows, pattern, imputer, schema)
-        if example and rows.given is not None:
-            kept = reserve.novelty[index] == NEW_LABEL
-            altered = replace(
-                altered, given=with_cells_of(altered.given, example.given, pattern, kept, schema)
-            )
-        usual, bands = (predictor.bands(each, workers) for each in (rows, altered))
+        altered, own = _imputed(rows, pattern, imputer, schema), reserve.novelty[index]
+        if rows.given is not None:
+            altered = replace(altered, given=with_novelty(rows.given, pattern, own, schema))
+        usual = predictor.bands_despite(own, rows, schema, workers)
+        bands = predictor.bands_despite(np.vstack([own, pattern]), altered, schema, workers)
         bands = reserve.as_if_held_out(index, usual, bands)
-        allowance = Allowance.fit(reserve, index, usual.mean, bands, calibrator, level)
+        # A user's own model may know what the novelty means, so its prediction is not moved.
+        may_move = not getattr(predictor.model, "takes_given", False)
+        allowance = Allowance.fit(reserve, index, usual.mean, bands, calibrator, level, may_move)
         return imputer, allowance, allowance.applied(bands), reserve.y[index]
 
 
-def with_medians(features: Features, novelty: Ints, schema: Schema) -> Features:
-    """Fill new blanks with the simplest stand-in, so that any model can take the rows."""
-    blank = np.flatnonzero((novelty == NEW_BLANK).any(axis=0))
-    if len(blank) == 0:
-        return features
-    encoded, places = features.encoded.copy(), schema.places[blank]
-    encoded[:, places] = np.nan_to_num(encoded[:, places])
-    return replace(
-        features, encoded=encoded, given=with_numbers_of(features.given, encoded, blank, schema)
-    )
-
-
 def _imputed(features: Features, pattern: Ints, imputer: Imputer, schema: Schema) -> Features:
-    encoded, columns = features.encoded.copy(), np.flatnonzero(pattern)
+    encoded = features.encoded.copy()
     encoded[:, imputer.places] = imputer.predict(encoded)
-    for i in columns:
+    for i in np.flatnonzero(pattern):
         if schema.used[i].kind == "category":
             encoded[:, schema.places[i]] = schema.used[i].unseen_code
-    return replace(
-        features, encoded=encoded, given=with_numbers_of(features.given, encoded, columns, schema)
-    )
+    return replace(features, encoded=encoded)

@@ -3,7 +3,8 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from operator import itemgetter
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
@@ -26,7 +27,7 @@ from tubeloss.learners.width_penalty import recalibrate_delta
 from tubeloss.maths.bands import Bands, thinnest_half
 from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.maths.conformal import conformal_quantile, rows_needed
-from tubeloss.tables.routes import Predictor, Route, with_medians
+from tubeloss.tables.routes import Predictor, Route
 from tubeloss.tables.views import View
 from tubeloss.threads import Workers
 
@@ -45,25 +46,36 @@ class Trial(NamedTuple):
     novelty: Ints
 
 
+class Learner(Protocol):
+    """The part of an estimator that a `Trainer` calls. `TableTraining` describes it."""
+
+    def _learn(
+        self, sample: Sample, settings: LossSettings, rng: np.random.Generator, workers: Workers
+    ) -> Learned: ...
+
+    def _tree_booster(self, rng: np.random.Generator, workers: Workers) -> TreeBooster | None: ...
+
+    def _fits_mean(self) -> bool: ...
+
+
 @dataclass(frozen=True)
 class Trainer:
-    """``learn`` fits raw bounds of the standardised target. ``by`` is the groups' column."""
+    """``by`` is the column of the calibration groups."""
 
-    learn: Callable[[Sample, LossSettings, np.random.Generator, Workers], Learned]
-    trees: Callable[[np.random.Generator, Workers], TreeBooster | None]
-    fits_mean: bool
+    estimator: Learner
     settings: LossSettings
-    chooses_delta: bool
     limits: Limits
     support: Support
     by: Column | None
     rng: np.random.Generator
     workers: Workers
 
-    def trial(self, sample: Sample, view: View, aside: Sample | None = None) -> Trial:
+    def trial(
+        self, sample: Sample, view: View, aside: Sample | None = None, chooses_delta: bool = False
+    ) -> Trial:
         """Nothing is learned from ``aside``: it is only predicted."""
         shown, level = view.of_sample(sample), self.settings.level
-        learned, delta = self._learned(shown)
+        learned, delta = self._learned(shown, chooses_delta)
         tube, held = learned.tube, sample.take(learned.rows)
         tails = Tails(level, thinnest_half(tube))
         grid = Grid.find(sample.y, float(np.mean(tube.upper - tube.lower)) * sample.target.spread)
@@ -74,17 +86,14 @@ class Trainer:
             tails = replace(
                 tails, stretch=float(np.clip(conformal_quantile(np.sort(sizes), level), 1e-3, 1e6))
             )
-        learner = DistributionLearner(
-            tails, self.trees(self.rng, self.workers), is_calibrated, self.fits_mean
-        )
+        trees = self.estimator._tree_booster(self.rng, self.workers)
+        learner = DistributionLearner(tails, trees, is_calibrated, self.estimator._fits_mean())
         distribution, bands = learner.fit(shown.rows, sample.fold_groups, learned, self.rng)
         predictor = Predictor(learned.model, distribution, sample.target, view)
         grid = Grid.find(sample.y, np.inf) if distribution.is_mixture else grid
         if aside:
             novelty = self.novelty(aside, view, sample, is_cross=False)
-            bands = predictor.bands(
-                with_medians(aside.features, novelty, sample.schema), self.workers
-            )
+            bands = predictor.bands_despite(novelty, aside.features, sample.schema, self.workers)
             return Trial(predictor, delta, grid, aside, bands, novelty)
         novelty = self.novelty(held, view, sample, is_cross=True)
         return Trial(
@@ -96,13 +105,13 @@ class Trainer:
         schema = scored.schema
         kinds = self.support.novelty(schema, scored.rows.X)
         for i in np.flatnonzero(np.isfinite(self.support.n_labels)):
-            is_new = is_unshared(scored, training, schema.places[i], is_cross)
+            is_new = is_unshared(scored, training, itemgetter(np.s_[:, schema.places[i]]), is_cross)
             kinds[is_new, i] = NEW_LABEL
         kinds[:, np.isin(schema.places, view.hidden)] = USUAL
         return kinds
 
-    def route(self, trial: Trial, is_elsewhere: Mask | None = None) -> Route:
-        """``is_elsewhere`` marks the scored rows whose like another route serves."""
+    def route(self, trial: Trial, is_excluded: Mask | None = None) -> Route:
+        """``is_excluded`` marks scored rows of a kind that another route serves."""
         predictor, _, grid, scored, bands, novelty = trial
         level, schema = self.settings.level, scored.schema
         if scored.method == "none":
@@ -113,7 +122,7 @@ class Trainer:
                 None,
             )
         is_new = novelty.any(axis=1)
-        usual = usual_rows(is_new if is_elsewhere is None else is_new | is_elsewhere)
+        usual = usual_rows(is_new if is_excluded is None else is_new | is_excluded)
         y, labels = scored.y[usual], take_labels(scored.calibration_group, usual)
         calibrator = Calibrator(np.empty(0), self.limits, grid)
         calibrator = calibrator.refit(
@@ -126,15 +135,17 @@ class Trainer:
         reserve = reserve_of(scored.features, scored.y, bands, novelty, calibrator, schema, level)
         return Route(predictor, calibrator, held_out, reserve)
 
-    def _learned(self, sample: Sample) -> tuple[Learned, float]:
+    def _learned(self, sample: Sample, chooses_delta: bool) -> tuple[Learned, float]:
         seed = self.rng.integers(2**63)
 
         def learn(delta: float) -> Learned:
             # The same folds each time, so that only the penalty differs between tries.
             settings = self.settings._replace(delta=delta)
-            return self.learn(sample, settings, np.random.default_rng(seed), self.workers)
+            return self.estimator._learn(
+                sample, settings, np.random.default_rng(seed), self.workers
+            )
 
-        if self.chooses_delta:
+        if chooses_delta:
             return recalibrate_delta(learn, sample.rows.y, self.settings.level)
         return learn(self.settings.delta), self.settings.delta
 
@@ -144,9 +155,11 @@ def usual_rows(is_unusual: Any) -> Ints:
     return usual if len(usual) >= _FEWEST_USUAL_ROWS else np.arange(len(is_unusual))
 
 
-def is_unshared(scored: Sample, training: Sample, place: int, is_cross: bool) -> Mask:
-    """Mark the scored rows whose value at ``place`` no row that their model was fitted on has."""
-    values, trained = scored.rows.X[:, place], training.rows.X[:, place]
+def is_unshared(
+    scored: Sample, training: Sample, key: Callable[[Floats], Floats], is_cross: bool
+) -> Mask:
+    """Mark the scored rows whose ``key`` no row that their model was fitted on has."""
+    values, trained = key(scored.rows.X), key(training.rows.X)
     if is_cross:
         groups = pd.Series(training.fold_groups).groupby(trained, sort=False)
         trained = groups.min().index[groups.min() != groups.max()].to_numpy()

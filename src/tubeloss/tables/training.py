@@ -10,33 +10,26 @@ import numpy as np
 import pandas as pd
 
 from tubeloss.calibration.forward import Forward
-from tubeloss.calibration.held_out import calibration_method, set_aside
+from tubeloss.calibration.held_out import calibration_method
 from tubeloss.calibration.limits import resolve_limits
 from tubeloss.data.columns import Column
-from tubeloss.data.fingerprint import Fingerprint, hash_rows
-from tubeloss.data.groups import take_labels
-from tubeloss.data.inputs import is_table
-from tubeloss.data.outliers import find_outliers
-from tubeloss.data.rows import Rows
-from tubeloss.data.sample import Labelled, Sample, find_fold_groups, take_rows
-from tubeloss.data.schema import Schema, UnusedColumnWarning
-from tubeloss.data.support import Support
-from tubeloss.data.target import Target
+from tubeloss.data.sample import Labelled, Sample
+from tubeloss.data.schema import Schema
 from tubeloss.data.timeline import find_timeline, time_columns
 from tubeloss.estimator import TubeEstimator
 from tubeloss.learners.base import Learned, LossSettings
 from tubeloss.learners.distribution.regression import TreeBooster
 from tubeloss.learners.plans import LARGE_TABLE
-from tubeloss.maths.checks import Floats, Ints, first_few
+from tubeloss.maths.checks import Floats, Ints
 from tubeloss.maths.conformal import rows_needed
-from tubeloss.tables.entities import Entities, find_entities
+from tubeloss.tables.entities import Entities
 from tubeloss.tables.fitted import Fitted
 from tubeloss.tables.later import LaterRows
 from tubeloss.tables.new_entities import entity_routes
 from tubeloss.tables.routes import Route
+from tubeloss.tables.samples import Encoder, make_samples, support_of
 from tubeloss.tables.trainer import Trainer
 from tubeloss.tables.views import View
-from tubeloss.tables.wrapped import WrappedTube
 from tubeloss.threads import Workers, start_workers
 
 logger = logging.getLogger(__name__)
@@ -76,6 +69,7 @@ class TableTraining(TubeEstimator, ABC):
         return None
 
     def _fits_mean(self) -> bool:
+        """Say whether the learner's mean may be corrected."""
         return True
 
     def _local_estimator(self) -> "TableTraining":
@@ -119,40 +113,26 @@ class TableTraining(TubeEstimator, ABC):
         method = calibration_method(self.calibration, len(data.y) > self._cross_up_to)
         if method == "none" and data.by:
             raise ValueError("calibrate_by cannot go with calibration='none'.")
-        resolve_limits(self.limits, 0)
         with start_workers(self.n_jobs) as workers:
             logger.info("Encoding the columns")
-            sample, aside, fingerprint = self._samples(data, method, rng)
-            dates, support = (
-                time_columns(sample.schema, time_col),
-                Support.of(sample.schema, sample.rows.X),
-            )
+            used = data.choose(self._most_rows(len(data.y), method), rng)
+            encoder = Encoder(self._infer_schema, self._encode, self._as_given, self._identity)
+            sample, aside, fingerprint = make_samples(data, used, encoder, method, rng)
+            dates = time_columns(sample.schema, time_col)
+            support = support_of(sample)
             limits = resolve_limits(self.limits, sample.target.lowest)
-            trainer = Trainer(
-                self._learn,
-                self._tree_booster,
-                self._fits_mean(),
-                settings,
-                self.delta == "auto",
-                limits,
-                support,
-                data.by,
-                rng,
-                workers,
-            )
-            main = trainer.trial(sample, View(), aside)
+            trainer = Trainer(self, settings, limits, support, data.by, rng, workers)
+            main = trainer.trial(sample, View(), aside, chooses_delta=self.delta == "auto")
+
             logger.info("Calibrating")
-            if isinstance(model := main.predictor.model, WrappedTube) and not model.takes_given:
+            # The further models follow the main one's choices.
+            settings = settings._replace(delta=main.delta)
+            trainer = replace(trainer, estimator=self._local_estimator(), settings=settings)
+            if not getattr(main.predictor.model, "takes_given", True):
                 sample = replace(sample, given=None)
-            trainer = self._local_estimator()._in_place_of(trainer, main.delta)
-            entities = None if method == "none" else find_entities(sample.schema, sample)
             # No interval within a floor covers a row below it, so calibration may drop the floor.
             lenient = replace(trainer, limits=resolve_limits(self.limits, data.y.min()))
-            routes = (
-                entity_routes(entities, lenient, sample, main)
-                if entities
-                else [lenient.route(main)]
-            )
+            entities, routes = entity_routes(lenient, sample, main)
             forward, later = self._later_routes(trainer, sample, dates, entities, data.frame)
         self.fitted_ = Fitted(
             schema=sample.schema,
@@ -170,62 +150,6 @@ class TableTraining(TubeEstimator, ABC):
         )
         return self
 
-    def _samples(
-        self, data: Labelled, method: str, rng: np.random.Generator
-    ) -> tuple[Sample, Sample | None, Fingerprint]:
-        """Return the rows to learn from, any that are set aside, and the fingerprint of both.
-
-        Rows that are set aside have a say only in which rows stay together, as copies must.
-        """
-        used, is_named = data.choose(self._most_rows(len(data.y), method), rng), is_table(data.X)
-        schema = self._infer_schema(data.frame, is_named, used)
-        encoded, y = self._encode(schema, data.frame, used), data.y[used]
-        labels = take_labels(data.calibration_group, used)
-        named = None if data.groups is None else pd.factorize(data.groups[used])[0]
-        fold_groups, is_copy = find_fold_groups(schema, encoded[:, self._identity], y, named)
-        train, aside = set_aside(fold_groups, labels, method, rng)
-        if (
-            len(aside)
-            and (learned := self._infer_schema(data.frame, is_named, used[train])) != schema
-        ):
-            del encoded  # A large table has no room for both.
-            schema, encoded = learned, self._encode(learned, data.frame, used)
-        given = self._as_given(data.X, schema)
-        if given is None:
-            _warn_of_identifiers(schema, data.frame)
-        lowest = float(np.delete(data.y, used[aside]).min())
-        target = replace(Target.describe(data.name, y[train]), lowest=lowest)
-        standard, weight = target.standardise(y), data.weight[used]
-        categorical = np.pad(schema.categorical, (0, encoded.shape[1] - len(schema.categorical)))
-        rows = Rows(
-            encoded,
-            standard,
-            np.maximum(weight / weight[train].mean(), 1e-12),
-            categorical,
-            np.zeros(len(y), bool),
-            is_copy,
-        )
-        given = given if len(used) == len(data.y) else take_rows(given, used)
-        whole = Sample(
-            rows, given, y, fold_groups, schema, target, method, labels, used.astype(np.int32)
-        )
-        fingerprint = Fingerprint.of(hash_rows(encoded[:, self._identity], standard)[1])
-        sample = whole.take(train)
-        rows = replace(
-            sample.rows, is_outlier=find_outliers(sample.rows.X, sample.rows.y, categorical)
-        )
-        return replace(sample, rows=rows), whole.take(aside) if len(aside) else None, fingerprint
-
-    def _in_place_of(self, trainer: Trainer, delta: float) -> Trainer:
-        settings = trainer.settings._replace(delta=delta)
-        return replace(
-            trainer,
-            learn=self._learn,
-            trees=self._tree_booster,
-            settings=settings,
-            chooses_delta=False,
-        )
-
     def _later_routes(
         self,
         trainer: Trainer,
@@ -238,7 +162,7 @@ class TableTraining(TubeEstimator, ABC):
         column = find_timeline(dates, sample.schema, sample, fewest)
         if column is None or sample.method == "none":
             return None, []
-        quick = self._local_estimator()._quicker()._in_place_of(trainer, trainer.settings.delta)
+        quick = replace(trainer, estimator=self._local_estimator()._quicker())
         try:
             forward, routes = LaterRows(trainer, quick, column, entities).fit(sample, fewest)
         except ValueError as error:  # A user's own model may refuse a category that comes late.
@@ -248,12 +172,3 @@ class TableTraining(TubeEstimator, ABC):
             warnings.warn(f"{message}. time_col=None skips that check.", stacklevel=3)
             return None, []
         return forward and forward.ending_with(column, frame[column.name]), routes
-
-
-def _warn_of_identifiers(schema: Schema, frame: pd.DataFrame) -> None:
-    names = [
-        repr(c.name) for c in schema.columns if c.kind == "unused" and frame[c.name].count() > 1
-    ]
-    if names:
-        message = f"Not used, being text that differs in every row: {first_few(names)}."
-        warnings.warn(message, UnusedColumnWarning, stacklevel=4)

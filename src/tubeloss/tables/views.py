@@ -42,7 +42,12 @@ class View:
 
     def of_sample(self, sample: Sample) -> Sample:
         rows, y = replace(sample.rows, X=self.shown(sample.rows.X)), sample.y
-        if self.follows_time:
+        if self.period and self.time_effect and self.follows_time:
+            # A storm may come in any stretch, and must not mark the one that it fell in.
+            odd = np.flatnonzero(
+                np.isin(self.period.days_after(sample.rows.X), self.time_effect.odd_days)
+            )
+            rows.X[odd, self.period.place] = np.arange(len(odd)) % (len(self.stretch_ends) + 1)
             scale, shift = self._scale_and_shift(sample.rows.X)
             y = (y - shift) / scale
             rows = replace(rows, y=sample.target.standardise(y))

@@ -120,7 +120,7 @@ class TextPairTubeRegressor(BaseTubeRegressor):
         )
         learned = networks._train("skewed", replace(sample, rows=rows), settings, rng, workers)
         known_by = None if callable(self.encoder) else self._probe()
-        return learned._replace(model=PairTube(kernel, learned.model, known_by))
+        return learned._replace(model=PairTube(kernel, learned.model, known_by), generalises=False)
 
     def _encoded_width(self) -> int:
         return int(self.fitted_.model.kernel.encoded_width)

@@ -15,6 +15,7 @@ from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.maths.loss import Tube
 from tubeloss.metrics import interval_score
 from tubeloss.storage.records import stored
+from tubeloss.threads import Workers
 
 # A correction of the mean must gain this many standard errors: the learner's is usually right.
 _EVIDENCE = 1.5
@@ -66,7 +67,8 @@ class DistributionLearner:
     ) -> tuple[Distribution, Bands]:
         """Return the distribution, and the out-of-fold bands of ``learned.rows``."""
         held, tube = rows.take(learned.rows), learned.tube
-        is_counted = ~typing_errors(rows.y, rows.is_outlier)[learned.rows]
+        is_typo = typing_errors(rows.y, rows.is_outlier)
+        is_counted = ~is_typo[learned.rows]
         model, mixture = Distribution(self.tails), None
         if (mass := find_point_mass(rows.y)) is not None:
             model, mixture = self._with_two_part(mass, rows, fold_groups, learned, is_counted, rng)
@@ -75,13 +77,17 @@ class DistributionLearner:
         bands = model.uncorrected(tube, mixture)
         # A two-part mean is a mean already, unless the other values lie on both sides.
         is_done = mixture and model.has_mixture_mean and mixture.shape[0] * mixture.shape[-1] > 0
-        if self.fits_mean and not is_done:
-            index = sample_of(np.flatnonzero(is_counted), _MOST_ROWS, rng)
-            correction = self._correction(
-                held.take(index), bands.take(index), fold_groups[learned.rows[index]], rng
+        if not self.fits_mean or is_done:
+            return model, bands
+        index = sample_of(np.flatnonzero(is_counted), _MOST_ROWS, rng)
+        positions, known = learned.rows[index], bands.take(index)
+        if learned.generalises and len(held) < len(rows):  # A mean needs every row it can get.
+            positions = sample_of(np.flatnonzero(~is_typo), _MOST_ROWS, rng)
+            known = model.bands(
+                rows.X[positions], learned.model.predict(rows.X[positions], Workers())
             )
-            model = replace(model, correction=correction)
-        return model, bands
+        correction = self._correction(rows.take(positions), known, fold_groups[positions], rng)
+        return replace(model, correction=correction), bands
 
     def _with_two_part(
         self,

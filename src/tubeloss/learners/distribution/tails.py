@@ -15,7 +15,7 @@ from tubeloss.learners.distribution.two_part import Mixture
 from tubeloss.maths.bands import Bands
 from tubeloss.maths.checks import Floats, Mask
 from tubeloss.maths.loss import Tube
-from tubeloss.storage.records import stored
+from tubeloss.storage.records import require, stored
 
 # The share of rows beyond each outer bound, unless the tube itself leaves so few.
 _OUTER_MISS = 0.005
@@ -41,6 +41,9 @@ class Tails:
     stretch: float = 1.0
     slopes: Floats | None = None
     extremes: tuple[float, float] = (0.0, 0.0)
+
+    def check(self) -> None:
+        require(self.slopes is None or self.slopes.shape in [(2, 5), (2, 6)], "a model of tails")
 
     def bands(self, tube: Tube, mixture: Mixture | None) -> Bands:
         inner = Bands.of_tube(tube, self.level, self.thinnest_half)

@@ -120,4 +120,4 @@ def _held_out(model: MLPTube, rows: Rows, folds: list[Ints], members_each: int) 
 
     tubes = np.concatenate([predict(fold) for fold in range(len(folds))])
     positions, first = np.unique(np.concatenate(folds), return_index=True)
-    return Learned(model, positions, Tube(*tubes[first].T))
+    return Learned(model, positions, Tube(*tubes[first].T), generalises=True)

@@ -69,7 +69,7 @@ class Scorer:
         """Return the mean of the boosters. ``columns``, if any, are those that they were given."""
         joined = Trees._make(map(np.concatenate, zip(*boosters, strict=True)))
         leaves = joined.leaves
-        if leaves.max() > 64 or leaves.max() == 1:
+        if leaves.max() > 64 or leaves.max() == 1 or 32 * len(joined.words) > _MOST_CELLS:
             return None
         splits, leaf_values = _as_bit_masks(joined)
         if columns is not None:
