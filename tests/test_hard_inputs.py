@@ -15,7 +15,7 @@ import tubeloss
 from tests.helpers import NEW, draw, measure
 from tubeloss import metrics
 from tubeloss.data.schema import UnseenCategoryWarning, UnusedColumnWarning
-from tubeloss.tables import training
+from tubeloss.tables import samples
 
 
 def test_units_of_the_target_do_not_matter(make):
@@ -374,6 +374,25 @@ def test_new_customers_are_covered_and_known_ones_are_no_wider(make, told_by):
 
 
 @pytest.mark.filterwarnings("ignore:Labels, entities or blanks")
+@pytest.mark.parametrize("blanks", [10, 30])
+def test_a_blank_that_was_rare_is_covered(make, blanks):
+    X, y = draw(1000)
+    X[:blanks, 0] = np.nan
+    blank = np.where(np.arange(3) == 0, np.nan, NEW[0])
+    assert measure(make().fit(X, y), blank, NEW[1])[0] == pytest.approx(0.9, abs=0.04)
+
+
+@pytest.mark.filterwarnings("ignore:Labels, entities or blanks")
+def test_people_known_only_by_several_columns_together(make):
+    rng = np.random.default_rng(0)
+    who = np.r_[np.repeat(np.arange(300), 5), 300 + np.arange(3000)]
+    X = pd.DataFrame({"age": rng.integers(20, 70, 3300), "height": rng.integers(150, 200, 3300)})
+    X = X.iloc[who].assign(x=rng.normal(size=len(who)))
+    y = X["x"] + 2 * rng.normal(size=3300)[who] + 0.5 * rng.normal(size=len(who))
+    assert 0.86 < measure(make().fit(X[:1500], y[:1500]), X[1500:], y[1500:])[0] < 0.95
+
+
+@pytest.mark.filterwarnings("ignore:Labels, entities or blanks")
 def test_an_unseen_label_is_not_a_blank(make):
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"x": rng.normal(size=9000), "customer": rng.zipf(1.2, 9000).astype(str)})
@@ -397,8 +416,8 @@ def test_near_copies_do_not_flatter_the_calibration(make):
 
 @pytest.mark.filterwarnings("ignore:Labels, entities or blanks")
 def test_rows_set_aside_steer_nothing_but_the_calibration(make, houses, new_houses, monkeypatch):
-    (X, y), chosen, choose = houses, [], training.set_aside
-    monkeypatch.setattr(training, "set_aside", lambda *a: chosen.append(choose(*a)) or chosen[-1])
+    (X, y), chosen, choose = houses, [], samples.set_aside
+    monkeypatch.setattr(samples, "set_aside", lambda *a: chosen.append(choose(*a)) or chosen[-1])
     first = make(calibration="split", delta="auto").fit(X, y)
     is_aside = X.index.isin(chosen[0][1])
     changed = X.assign(

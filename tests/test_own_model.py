@@ -113,3 +113,10 @@ def test_a_frozen_model_that_knows_blanks_keeps_its_say():
     result = around(FrozenEstimator(frozen)).fit(*draw(500, seed=2)).predict_frame(blank)
     assert result["prediction"].to_numpy() == pytest.approx(frozen.predict(blank))
     assert ((result["lower"] < 50) & (result["upper"] > 50)).all()
+
+
+def test_a_label_that_we_take_for_a_known_one_is_known_to_the_model(houses, new_houses):
+    encode = make_column_transformer((OneHotEncoder(), ["town"]), ("passthrough", ["area"]))
+    model, X = around(make_pipeline(encode, Ridge())).fit(*houses), new_houses[0]
+    retyped = X.assign(town=X["town"].str.upper() + " ")
+    assert np.array_equal(model.predict_interval(retyped), model.predict_interval(X))

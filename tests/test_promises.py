@@ -130,6 +130,25 @@ def test_later_rows_follow_a_trend(make, multiplies):
     assert result.mean_width < (1.5 * y.mean() if multiplies else 4.3)
 
 
+@pytest.mark.parametrize(
+    "echo",
+    [
+        lambda day: {"shipped": day + pd.to_timedelta(np.arange(len(day)) * 37 % 60, "D")},
+        lambda day: {"year": day.dt.year, "month": day.dt.month},
+        lambda day: {"month": day.dt.month_name()},
+    ],
+    ids=["a second date", "year and month", "month names"],
+)
+def test_columns_that_echo_the_date_do_not_hide_the_trend(echo):
+    days = np.r_[np.arange(1460) // 2, 730 + np.arange(1800) // 20]
+    X, y = dated(days, days / 40)
+    X = X.assign(**echo(X["day"]))
+    result = fast().fit(X[:1460], y[:1460]).evaluate(X[1460:], y[1460:])
+    assert result.rows["prediction"].mean() == pytest.approx(y[1460:].mean(), abs=0.5)
+    assert result.coverage > 0.86
+    assert result.mean_width < 4.3
+
+
 @pytest.mark.parametrize("trend", [0, 0.02])
 def test_stormy_last_days_do_not_set_the_future(make, trend):
     days, later = np.arange(4000) // 40, 100 + np.arange(2000) // 100

@@ -142,8 +142,10 @@ class Allowance(NamedTuple):
         low, shift, high = np.quantile(moves / unit, [(1 - level) / 2, 0.5, (1 + level) / 2])
         shift *= may_move
         below, above = np.maximum([shift - low, high - shift], 0) / ndtri((1 + level) / 2)
+        # These errors are measured, so calibration must not stretch them with the bands.
+        stretch = max(held_out.stretch(calibrator.threshold(level), level), 1.0)
         mean_shift = float((usual_mean - held_out.mean).sum() / unit.sum()) * may_move
-        allowance = cls(power, shift, mean_shift, below, above, np.empty(0))
+        allowance = cls(power, shift, mean_shift, below / stretch, above / stretch, np.empty(0))
         scores = calibrator.score(reserve.y[index], allowance.applied(held_out))
         return allowance._replace(scores=scores / reserve.group_ratios[index])
 

@@ -59,6 +59,11 @@ class Bands(NamedTuple):
             [-distance_at(self.below, score), distance_at(self.above, score)]
         )
 
+    def stretch(self, score: float, level: float) -> float:
+        """Return the total width at a score, over the width that is meant to cover the level."""
+        width = distance_at(self.below, score) + distance_at(self.above, score)
+        return float(width.sum() / np.ptp(self.at_level(level), axis=0).sum())
+
     @property
     def spread(self) -> Floats:
         """The width at the outermost knot, which tells a row's uncertainty even on thin tubes."""
