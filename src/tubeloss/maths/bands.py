@@ -62,7 +62,8 @@ class Bands(NamedTuple):
     def stretch(self, score: float, level: float) -> float:
         """Return the total width at a score, over the width that is meant to cover the level."""
         width = distance_at(self.below, score) + distance_at(self.above, score)
-        return float(width.sum() / np.ptp(self.at_level(level), axis=0).sum())
+        meant = np.ptp(self.at_level(level), axis=0).sum()
+        return float(width.sum() / meant) if meant else 1.0
 
     @property
     def spread(self) -> Floats:
