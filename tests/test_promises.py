@@ -161,6 +161,25 @@ def test_stormy_last_days_do_not_set_the_future(make, trend):
     assert result.mean_width < 9
 
 
+@pytest.mark.parametrize("launch", [360, 450, 540])
+def test_zeros_before_a_launch_do_not_blow_up_later_intervals(launch):
+    days = np.r_[np.arange(600), 600 + np.arange(1000) // 20]
+    X, y = dated(days, 10)
+    result = fast().fit(X[:600], y.where(days >= launch, 0)[:600]).evaluate(X[600:], y[600:])
+    assert result.coverage > 0.85
+    assert result.mean_width < 30  # The step of 10 may happen again.
+    assert result.rows["prediction"].mean() == pytest.approx(10, abs=1.5)
+
+
+def test_short_dated_tables_are_covered():
+    coverages = []
+    for seed in range(12):
+        days = np.r_[np.linspace(seed, 729, 80).astype(int), 730 + np.arange(700) // 10]
+        X, y = dated(days, days / 250)
+        coverages.append(fast().fit(X[:80], y[:80]).evaluate(X[80:], y[80:]).coverage)
+    assert 0.88 < np.mean(coverages) < 0.96
+
+
 def test_width_grows_with_the_distance_and_into_an_unseen_season():
     days = np.arange(3000) // 20
     wander = np.random.default_rng(0).normal(0, 0.1, 150).cumsum()

@@ -29,6 +29,8 @@ _EXPECTED = np.array([1.0, 1.0, 0.03, 0.3, 1.0])
 _PULL = np.array([0.02, 0.02, 0.2, 0.02, 0.005])
 # The interval score alone would undo the tube's shift, and with it the tube's narrowness.
 _PULL_TO_EVEN = 0.15
+# Fewer later rows than this may show that more width is needed, but not that less will do.
+_ROWS_TO_NARROW = 200
 
 
 @stored("forward")
@@ -128,9 +130,10 @@ class Drift:
             options={"xatol": 0.02, "fatol": 1e-4},
         ).x
         below, above = reach(sizes) + 1e-300
-        sizes *= np.clip(
-            np.quantile(np.where(error > 0, error / above, -error / below), level), 0.5, 10
-        )
+        needed = np.quantile(np.where(error > 0, error / above, -error / below), level)
+        sizes *= np.clip(needed, 0.5, 10)
+        if len(y) < _ROWS_TO_NARROW:
+            return cls(period, np.maximum(sizes, _EXPECTED), level), score(sizes)
         return cls(period, sizes, level), score(sizes)
 
     def applied(self, bands: Bands, remoteness: Remoteness) -> Bands:

@@ -6,6 +6,7 @@ sees time only as a smooth effect and in long stretches, or not at all if that d
 
 import logging
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -35,8 +36,11 @@ _LONG_STRETCHES = 10
 _STRETCHES = 40
 # Over less time than this, the day of the year tells the date more than the season.
 _SEASONAL_DAYS = 365
-# Ignoring time is the riskier choice, and must cut the folds' interval score to this share.
-_LEAD = 0.97
+# Ignoring time is the riskier choice, and must cut the folds' interval score to this share, and by
+# more than chance would on so many rows.
+_LEAD, _SCORE_NOISE = 0.97, 1.5
+# A fold's past must span this share of the range that follows it.
+_LEAST_RANGE = 0.1
 # Later folds count this much more than the one before. A row counts a third as much when it lies
 # this share of the period ahead, since most rows to predict are near.
 _RECENCY, _NEAR = 1.3, 0.15
@@ -79,7 +83,11 @@ class LaterRows:
         place, rng = sample.schema.positions[self.column.name], self.quick.rng
         sample = sample.take(np.flatnonzero(~np.isnan(sample.rows.X[:, place])))
         some = sample.take(sample_of(np.arange(len(sample.y)), _MOST_ROWS, rng))
-        splits = forward_folds(some.rows.X[:, place], some.fold_groups, fewest)
+        splits = [
+            (early, late)
+            for early, late in forward_folds(some.rows.X[:, place], some.fold_groups, fewest)
+            if _has_same_scale(some.y[early], some.y[late])
+        ]
         if not splits:
             return None, []
         varies = _varies_with_time(some, self.column, rng)
@@ -90,31 +98,36 @@ class LaterRows:
             for early, late in splits
             for past in [some.take(early)]
         ]
-        follows_time, best = False, self._forward_test(some, folds, follows_time=False)
+        use_of_time, best = View.ignoring_time, self._forward_test(some, folds, View.ignoring_time)
         drifts = varies or falls_short(
             best.is_covered, self.trainer.settings.level, len(splits[0][0])
         )
         if drifts and sample.given is None:  # A user's own model reads the dates as it likes.
-            other = self._forward_test(some, folds, follows_time=True)
-            follows_time = _LEAD * other.score < best.score
-            best = other if follows_time else best
+            for candidate in (View.with_trend, View.at_latest_level):
+                other = self._forward_test(some, folds, candidate)
+                lead = min(_LEAD, 1 - _SCORE_NOISE / np.sqrt(len(other.scored.y)))
+                if lead * other.score < best.score:
+                    use_of_time, best = candidate, other
+                    break
         covered = best.is_covered
         forward = Forward(self.column.name, "", np.inf, len(covered), float(covered.mean()), drifts)
         if not drifts:
             return forward, []
         logger.info("Fitting the model for later rows")
-        view = replace(self._view(sample), follows_time=follows_time)
+        view = use_of_time(self._view(sample))
         return forward, [
             self._route(sample, view, best, new) for new in [False, True][: 1 + bool(self.entities)]
         ]
 
-    def _forward_test(self, sample: Sample, folds: list[Fold], follows_time: bool) -> ForwardTest:
+    def _forward_test(
+        self, sample: Sample, folds: list[Fold], use_of_time: Callable[[View], View]
+    ) -> ForwardTest:
         (level, _, _), limits, period = self.quick.settings, self.quick.limits, self._period(sample)
         # The folds test the kind of entity, known or new, that is the more common later on.
         is_new = [self._is_new(sample.take(fold.later), fold.past) for fold in folds]
         on_new, results = bool(np.concatenate(is_new).mean() > 0.5), []
         for i, (past, late, view) in enumerate(folds):
-            later, view = sample.take(late), replace(view, follows_time=follows_time)
+            later, view = sample.take(late), use_of_time(view)
             predictor = self._trial(self.quick, past, view, on_new).predictor
             novelty = self.quick.novelty(later, predictor.view, past, is_cross=False)
             kept = usual_rows(novelty.any(axis=1) | (is_new[i] != on_new))
@@ -186,6 +199,13 @@ class LaterRows:
             if self.entities
             else np.zeros(len(later.y), bool)
         )
+
+
+def _has_same_scale(early: Floats, late: Floats) -> bool:
+    """A model of the zeros before a launch errs by any number of its widths, and tells nothing."""
+    return bool(
+        np.ptp(early) > _LEAST_RANGE * np.ptp(np.quantile(np.r_[early, late], [0.05, 0.95]))
+    )
 
 
 def _ends(times: Floats, count: int) -> Floats:

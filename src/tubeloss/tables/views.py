@@ -29,6 +29,18 @@ class View:
     follows_time: bool = False
     stretch_ends: Floats = field(default_factory=lambda: np.empty(0))
 
+    def ignoring_time(self) -> "View":
+        return replace(self, follows_time=False)
+
+    def with_trend(self) -> "View":
+        return replace(self, follows_time=True)
+
+    def at_latest_level(self) -> "View":
+        """Leave time to the stretches alone, since a trend would carry a step on as a climb."""
+        assert self.time_effect
+        flat = replace(self.time_effect, mean=np.zeros_like(self.time_effect.mean))
+        return replace(self, time_effect=flat, follows_time=True)
+
     def shown(self, encoded: Floats) -> Floats:
         if len(self.hidden) == 0:
             return encoded
