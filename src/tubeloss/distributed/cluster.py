@@ -79,7 +79,9 @@ def finish(client: Client, futures: list[Future], needed: Collection[str] = ()) 
             with suppress(TimeoutError):
                 wait(futures, _POLL_SECONDS)
         except (KilledWorker, CancelledError) as error:
-            raise ClusterError(f"The cluster gave up on a task: {error}") from error
+            # Tasks are cancelled with their worker's data, before the worker is reported gone.
+            kind = WorkerLost if needed else ClusterError
+            raise kind(f"The cluster gave up on a task: {error}") from error
 
 
 def results(client: Client, futures: list[Future], needed: Collection[str] = ()) -> list[Any]:

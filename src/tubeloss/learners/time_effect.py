@@ -111,7 +111,9 @@ def _effects(rows: Rows, values: Floats, stretch: Ints, rng: np.random.Generator
 def _without_spikes(effects: Floats) -> Floats:
     """A stretch far from its neighbours, such as a storm, would pass for a change of level."""
     usual = median_filter(effects, 7, mode="mirror")
-    reach = 4 * np.median(np.abs(np.diff(effects))) if len(effects) > 14 else np.inf
+    steps = np.abs(np.diff(effects))
+    steps = steps[steps > 0]  # Stretches of zeros say nothing of the usual step.
+    reach = 4 * np.median(steps) if len(steps) >= 14 else np.inf
     return np.clip(effects, usual - reach, usual + reach)
 
 

@@ -39,6 +39,8 @@ _SEASONAL_DAYS = 365
 # Ignoring time is the riskier choice, and must cut the folds' interval score to this share, and by
 # more than chance would on so many rows.
 _LEAD, _SCORE_NOISE = 0.97, 1.5
+# Nor may it win by a wide interval around a mean whose squared error time would cut to this share.
+_ERROR_SHARE = 0.5
 # A fold's past must span this share of the range that follows it.
 _LEAST_RANGE = 0.1
 # Later folds count this much more than the one before. A row counts a third as much when it lies
@@ -67,6 +69,11 @@ class ForwardTest(NamedTuple):
     bands: Bands
     drift: Drift
     score: float
+
+    @property
+    def error(self) -> float:
+        """The mean's squared error."""
+        return float(np.mean((self.scored.y - self.bands.mean) ** 2))
 
 
 @dataclass(frozen=True)
@@ -106,7 +113,7 @@ class LaterRows:
             for candidate in (View.with_trend, View.at_latest_level):
                 other = self._forward_test(some, folds, candidate)
                 lead = min(_LEAD, 1 - _SCORE_NOISE / np.sqrt(len(other.scored.y)))
-                if lead * other.score < best.score:
+                if lead * other.score < best.score or other.error < _ERROR_SHARE * best.error:
                     use_of_time, best = candidate, other
                     break
         covered = best.is_covered
