@@ -29,7 +29,7 @@ def claims_table(claims):
 
 
 def machine(*packages):
-    versions = ", ".join(f"{name} {version(name)}" for name in packages)
+    versions = ", ".join(f"{name} {version(name)}" for name in ("tubeloss", *packages))
     return (
         f"Measured on {os.cpu_count()} {platform.machine()} cores, "
         f"with Python {platform.python_version()}, {versions}."
