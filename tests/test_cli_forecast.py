@@ -37,7 +37,8 @@ def test_panel_with_future_backtest_and_plot(run):
     assert list(result) == list(expected)
     assert list(result["shop"]) == list(future["shop"])
     assert result.iloc[:, 2:].to_numpy() == pytest.approx(expected.iloc[:, 2:].to_numpy())
-    assert "of 24 values" in output.err
+    for words in ["of 24 values", "repeats the last 7 steps", "by steps ahead: 1:", "by promo:"]:
+        assert words in output.err
     assert matplotlib.image.imread("fan.png").std() > 0
 
 
@@ -76,3 +77,30 @@ def test_destroyed_timestamps_are_refused_by_row(run):
 def test_header_without_rows(run):
     Path("empty.csv").write_text("t,y\n")
     assert "no rows" in run("forecast empty.csv --time t --target y --horizon 2", code=1).err
+
+
+@pytest.mark.parametrize(
+    ("horizon", "said"), [(4, "Known in advance: promo."), (5, "Not used: promo.")]
+)
+def test_last_rows_without_a_target_are_the_future(run, horizon, said):
+    df = long_table(seasonal_panel(1, 84)).assign(town="Cork", promo=np.arange(84) % 5 == 1)
+    df["y"] = (df["y"] + 40 * df["promo"]).where(df.index < 80)
+    df.assign(visits=df["y"] * 2).to_csv("one.csv", index=False)
+    output = run(f"forecast one.csv --time ds --target y --horizon {horizon}")
+    assert said in output.err
+    known = ["promo"] if horizon == 4 else []
+    model = TubeForecaster(horizon, future_features=known, random_state=0).fit(df[:80])
+    expected = model.predict(df if known else None)
+    assert table(output)["tube"].to_numpy() == pytest.approx(expected["tube"].to_numpy())
+
+
+@pytest.mark.parametrize(
+    ("horizon", "said", "on_page"),
+    [(30, "too short for 3 windows", "Past forecasts"), (90, "no backtest", "no backtest")],
+)
+def test_a_history_too_short_for_the_backtest(run, horizon, said, on_page):
+    long_table(seasonal_panel(1, 90)).to_csv("short.csv", index=False)
+    output = run(f"forecast short.csv --time ds --target y --horizon {horizon} --report r.html")
+    assert len(table(output)) == horizon
+    assert said in output.err
+    assert on_page in Path("r.html").read_text("utf-8")

@@ -61,6 +61,7 @@ def test_pages_are_self_contained_and_keep_text_as_text(reports):
         assert "<script" not in page
         assert "&lt;script&gt;" in page
         assert set(re.findall(r'(?:src|href)="(.{5})', page)) == {"data:"}
+    assert all(text in reports[1] for text in ["Past forecasts for s1", "by steps ahead", "Naive"])
 
 
 @pytest.mark.skipif(not BROWSER, reason="Chromium is not installed.")

@@ -11,7 +11,7 @@ import pandas as pd
 from scipy.special import betaincinv
 
 from tubeloss import metrics
-from tubeloss.maths.checks import Floats, Mask
+from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.wording import percent, shown
 
 CURVE_LEVELS = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
@@ -108,22 +108,32 @@ class Evaluation:
 
         ``is_short`` allows for the number of labels, among which some fall low by luck.
         """
+        return self._by(labels).drop(columns="worth")
+
+    def _by(self, labels: Any) -> pd.DataFrame:
+        """`by`, with the number of independent rows that each part is ``worth``."""
         _, lower, upper = self._bounds
         codes, names = pd.factorize(pd.Series(labels), sort=True, use_na_sentinel=False)
         rows = np.bincount(codes)
         coverage, width = (
             np.bincount(codes, each) / rows for each in (self.is_covered, upper - lower)
         )
-        low, high = self.range_of(coverage, rows)
-        is_short = self.range_of(coverage, rows, 0.05 / len(rows))[1] < self.confidence_level
+        worth = rows * self._row_worth_in(codes)
+        low, high = coverage_range(coverage * worth, worth)
+        highest = coverage_range(coverage * worth, worth, 0.05 / len(rows))[1]
         columns = {
             "rows": rows,
             "coverage": coverage,
             "low": low,
             "high": high,
             "mean_width": width,
+            "is_short": highest < self.confidence_level,
+            "worth": worth,
         }
-        return pd.DataFrame(columns | {"is_short": is_short}, list(names))
+        return pd.DataFrame(columns, list(names))
+
+    def _row_worth_in(self, parts: Ints) -> Floats:
+        return np.full(parts.max() + 1, self.row_worth)
 
     def by_feature(self, name: str) -> pd.DataFrame:
         """`by` over a feature's commonest categories, or over fifths of its values."""
@@ -142,6 +152,10 @@ class Evaluation:
         tables = self._by_features
         return sorted(tables, key=lambda name: -unevenness(tables[name]))[:count]
 
+    def features_to_show(self, count: int) -> list[str]:
+        """Return the features by which a report draws coverage."""
+        return self.most_uneven(count)
+
     def weak_spots(self, count: int = 3) -> list[str]:
         """Describe the parts of features that are short, allowing for how many were looked at."""
         looks = sum(map(len, self._by_features.values()))
@@ -150,7 +164,7 @@ class Evaluation:
             for name, table in self._by_features.items()
             for part in table.itertuples()
             if part.is_short
-            and (high := self.range_of(part.coverage, part.rows, 0.05 / looks)[1])
+            and (high := coverage_range(part.coverage * part.worth, part.worth, 0.05 / looks)[1])
             < self.confidence_level
         ]
         return [words for _, words in sorted(spots)[:count]]
@@ -205,7 +219,7 @@ class Evaluation:
 
     @cached_property
     def _by_features(self) -> dict[str, pd.DataFrame]:
-        tables = {name: self.by_feature(name) for name in self.features}
+        tables = {name: self._by(parts_of(self.features[name])) for name in self.features}
         return {name: table for name, table in tables.items() if len(table) > 1}
 
     @cached_property

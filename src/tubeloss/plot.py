@@ -1,7 +1,9 @@
 """Plots. Each returns its matplotlib axes.
 
-All but `forecast_fan` draw what an estimator's ``evaluate(X, y)`` returns.
+All but `forecast_fan` draw what an estimator's ``evaluate`` returns.
 """
+
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,6 +12,8 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import FuncFormatter, PercentFormatter
 
 from tubeloss.evaluation import Evaluation, parts_of
+from tubeloss.maths.checks import first_few
+from tubeloss.series.backtest_result import Backtest
 from tubeloss.wording import percent
 
 __all__ = [
@@ -18,6 +22,7 @@ __all__ = [
     "coverage_by_width",
     "forecast_fan",
     "intervals",
+    "past_forecasts",
     "width_drivers",
 ]
 
@@ -104,23 +109,59 @@ def forecast_fan(
     ax = _prepared(ax, (9, 3.5))
     recent = history.sort_values(time_col).tail(max(4 * len(forecast), 48))
     ax.plot(recent[time_col], recent[target_col], color="0.25", linewidth=1, label="history")
-    times, is_single = forecast[time_col], len(forecast) == 1
-    ax.plot(times, forecast["tube"], "o" if is_single else "-", color=_BLUE, label="forecast")
     levels = [name.removeprefix("tube-hi-") for name in forecast if name.startswith("tube-hi-")]
-    for depth, level in enumerate(levels):
-        band = times, forecast[f"tube-lo-{level}"], forecast[f"tube-hi-{level}"]
-        alpha, label = 0.3 / (1 + depth), f"{level}% interval"
+    bands = {
+        f"{level}% interval": (forecast[f"tube-lo-{level}"], forecast[f"tube-hi-{level}"])
+        for level in levels
+    }
+    _draw_forecast(ax, forecast[time_col], forecast["tube"], bands)
+    _label_times(ax, forecast[time_col])
+    _label_target(ax, target_col)
+    _legend_above(ax)
+    return ax
+
+
+def past_forecasts(result: Backtest, series: Any = None, ax: Axes | None = None) -> Axes:
+    """Draw one series' forecasts in a backtest over time, against the actual values.
+
+    ``series`` is its id, which a backtest of a single series does not need.
+    """
+    rows = result.rows.assign(is_covered=result.is_covered).join(result.forecasts)
+    rows = rows if series is None else rows[rows["series"] == series]
+    if rows["series"].nunique() != 1:
+        ids = first_few(map(repr, result.forecasts["series"].drop_duplicates()))
+        raise ValueError(f"series must be one of the backtest's ids: {ids}; got {series!r}.")
+    ax = _prepared(ax, (9, 3.5))
+    ax.plot(rows["time"], rows["actual"], ".-", color="0.25", lw=1, ms=3, label="actual")
+    for _, window in rows.groupby("cutoff"):
+        band = {f"{percent(result.confidence_level)} interval": (window["lower"], window["upper"])}
+        _draw_forecast(ax, window["time"], window["prediction"], band)
+    missed = rows[~rows["is_covered"]]
+    ax.plot(missed["time"], missed["actual"], "x", color=_RED, markersize=6, label="missed")
+    _label_times(ax, rows["time"])
+    _label_target(ax, result.target)
+    _legend_above(ax)
+    return ax
+
+
+def _draw_forecast(
+    ax: Axes, times: pd.Series, points: pd.Series, bands: dict[str, tuple[pd.Series, pd.Series]]
+) -> None:
+    is_single = len(times) == 1
+    ax.plot(times, points, "o" if is_single else "-", color=_BLUE, label="forecast")
+    for depth, (label, band) in enumerate(bands.items()):
+        alpha = 0.3 / (1 + depth)
         if is_single:
-            ax.vlines(*band, color=_BLUE, alpha=alpha, linewidth=8, label=label)
+            ax.vlines(times, *band, color=_BLUE, alpha=alpha, linewidth=8, label=label)
         else:
-            ax.fill_between(*band, color=_BLUE, alpha=alpha, linewidth=0, label=label)
+            ax.fill_between(times, *band, color=_BLUE, alpha=alpha, linewidth=0, label=label)
+
+
+def _label_times(ax: Axes, times: pd.Series) -> None:
     if times.dtype.kind == "M":
         locator = AutoDateLocator(tz=times.dt.tz, minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
         ax.xaxis.set_major_locator(locator)
         ax.xaxis.set_major_formatter(ConciseDateFormatter(locator, tz=times.dt.tz))  # type: ignore[no-untyped-call]
-    _label_target(ax, target_col)
-    _legend_above(ax)
-    return ax
 
 
 def _coverage_dots(result: Evaluation, table: pd.DataFrame, title: str, ax: Axes | None) -> Axes:
@@ -162,7 +203,7 @@ def _prepared(ax: Axes | None, size: tuple[float, float] = (6, 3.8)) -> Axes:
 
 
 def _label_rows(ax: Axes, names: pd.Index) -> None:
-    # Without parse_math=False, text between two dollar uncertainty would be read as a formula.
+    # Without parse_math=False, text between two dollar signs would be read as a formula.
     ax.set_yticks(range(len(names)), [_shortened(name) for name in names], parse_math=False)
     ax.set_ylim(max(len(names), 1) - 0.4, -0.6)
 
@@ -173,7 +214,11 @@ def _label_target(ax: Axes, name: str) -> None:
 
 
 def _legend_above(ax: Axes) -> None:
+    handles, labels = ax.get_legend_handles_labels()
+    once = dict(zip(labels, handles, strict=True))
     ax.legend(
+        once.values(),
+        once.keys(),
         frameon=False,
         loc="lower right",
         bbox_to_anchor=(1, 1),

@@ -264,14 +264,20 @@ def forecast(
         float, typer.Option(help="Share of values to cover.", callback=check_level)
     ] = 0.95,
     output: Output = None,
-    plot: Annotated[Path | None, typer.Option(help="Draw a fan chart: PNG, SVG or PDF.")] = None,
+    plot: Annotated[
+        Path | None, typer.Option(help="Draw the largest series: PNG, SVG or PDF.")
+    ] = None,
     report: Report = None,
     backtest: Annotated[
-        bool, typer.Option("--backtest", help="Also report coverage on the latest windows.")
+        bool,
+        typer.Option("--backtest", help="Also report coverage and error on the latest windows."),
     ] = False,
     windows: Annotated[int, typer.Option(help="Windows of the backtest.", min=1)] = 3,
     future: Annotated[
-        Path | None, typer.Option(help="A table of features known for the steps ahead.")
+        Path | None,
+        typer.Option(
+            help="Features known for the steps ahead; by default, the last rows with no target."
+        ),
     ] = None,
     static: Annotated[
         list[str] | None, typer.Option(help="A column that is fixed for each series; repeatable.")

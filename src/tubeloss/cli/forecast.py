@@ -9,18 +9,22 @@ import pandas as pd
 
 from tubeloss.cli.inputs import whole_table
 from tubeloss.cli.options import Source, check_output, check_report
+from tubeloss.cli.summary import backtest_lines
 from tubeloss.cli.terminal import note, progress
 from tubeloss.data.schema import Schema
 from tubeloss.data.times import ISO_DATE
-from tubeloss.evaluation import Evaluation
 from tubeloss.files.dates import gappiness
 from tubeloss.files.numbers import matches
 from tubeloss.files.values import Reader
 from tubeloss.files.writing import check_format, write_frame
+from tubeloss.maths.checks import first_few
+from tubeloss.series.backtest_result import Backtest
+from tubeloss.series.columns import Columns, columns_known_ahead
+from tubeloss.series.future import MissingFutureError
 from tubeloss.storage.atomic import replacing
-from tubeloss.wording import amount, percent
 
 _PLOT_FORMATS = (".png", ".svg", ".pdf")
+_PLOTTED_SERIES = 6
 
 
 def run_forecast(
@@ -40,22 +44,43 @@ def run_forecast(
             future_reader = stack.enter_context(whole_table(future_source))
         table, X_df = _read(forecaster, reader, future_reader)
     with progress():
-        forecast = forecaster.fit(table).predict(X_df)
+        forecast = _forecast(forecaster, table, X_df)
     seasons = " and ".join(map(str, forecaster.season_lengths_))
     found = f"seasons of {seasons} steps" if seasons else "no season"
     note(f"Forecast {len(forecast) // forecaster.h:,} series, with {found}.")
-    backtest = _backtest(forecaster, table, backtest_windows) if backtest_windows else None
-    if plot:
-        _save_fans(forecaster, forecast, plot)
-    if report and backtest:
-        from tubeloss.report.pages import write_forecast
-
-        write_forecast(forecaster, forecast, backtest, report, source.label)
-        note(f"Wrote {report}.")
     has_ids = forecaster.id_col in table
     write_frame(forecast if has_ids else forecast.drop(columns=forecaster.id_col), output)
     if output:
         note(f"Wrote {len(forecast):,} rows to {output}.")
+    if plot:
+        _save_fans(forecaster, forecast, plot)
+    backtest = _backtest(forecaster, table, backtest_windows) if backtest_windows else None
+    if backtest:
+        note("\n".join(backtest_lines(backtest)))
+    if report:
+        from tubeloss.report.pages import write_forecast
+
+        write_forecast(forecaster, forecast, backtest, report, source.label)
+        note(f"Wrote {report}.")
+
+
+def _forecast(forecaster: Any, table: pd.DataFrame, X_df: pd.DataFrame | None) -> pd.DataFrame:
+    """Without --future, use the features in the table's last rows if they reach far enough."""
+    in_last_rows = forecaster.future_features if X_df is None else []
+    if not in_last_rows:
+        return forecaster.fit(table).predict(X_df)
+    found = f"The last rows have no {forecaster.target_col}"
+    try:
+        forecast = forecaster.fit(table).predict()
+    except MissingFutureError as error:
+        note(f"{found}, but lack {error.steps}. Not used: {first_few(in_last_rows, 20)}.")
+        return (
+            forecaster.set_params(future_features=[])
+            .fit(table.drop(columns=in_last_rows))
+            .predict()
+        )
+    note(f"{found}, so they are the future. Known in advance: {first_few(in_last_rows, 20)}.")
+    return forecast
 
 
 def _check_outputs(
@@ -91,6 +116,12 @@ def _read(
         known = [name for name in listed if name not in [time, target, *ids, *static]]
         if not known:
             raise ValueError("The --future file has no columns besides the time and the series.")
+    elif table[target].hasnans:
+        cells = table.assign(
+            **{name: reader.verbatim(name) for name in reader.names if name not in table}
+        )
+        roles = Columns(ids[0] if ids else "unique_id", time, target, [], static, None, None, None)
+        known = columns_known_ahead(cells, roles)
     for name in static + known:
         table[name] = reader.infer(name)
     if future:
@@ -123,30 +154,43 @@ def _times(reader: Reader, name: str, after: pd.Series | None = None) -> pd.Seri
     return reader.dates(name, cost=lambda reading: gappiness(pd.concat([*earlier, reading])))
 
 
-def _backtest(forecaster: Any, table: pd.DataFrame, windows: int) -> Evaluation:
-    with warnings.catch_warnings(action="ignore"):  # The forecast has given the others already.
-        warnings.filterwarnings("default", ".* windows are left out")
-        result: Evaluation = forecaster.evaluate(table, n_windows=windows)
-    note(
-        f"Backtest: the {percent(result.confidence_level)} intervals held {result.coverage:.1%} "
-        f"of {len(result.rows):,} values.\nTheir average width was {amount(result.mean_width)}. "
-        f"{result.verdict_in_words}"
-    )
-    return result
+def _backtest(forecaster: Any, table: pd.DataFrame, asked: int) -> Backtest | None:
+    """Backtest on as many of the windows as the history allows."""
+    longest = forecaster.history_[forecaster.id_col].value_counts().max()
+    windows = max(min(asked, (longest - 1) // forecaster.h), 1)
+    while True:
+        try:
+            with warnings.catch_warnings(action="ignore"):  # The forecast has given the others.
+                warnings.filterwarnings("default", ".* windows are left out")
+                result: Backtest = forecaster.evaluate(table, n_windows=windows)
+        except ValueError as error:
+            if windows == 1:
+                note(f"There is no backtest, as too little history comes before it. {error}")
+                return None
+            windows = windows * 3 // 4
+        else:
+            if windows < asked:
+                note(
+                    f"The history is too short for {asked} windows, so the backtest has {windows}."
+                )
+            return result
 
 
 def _save_fans(forecaster: Any, forecast: pd.DataFrame, path: Path) -> None:
     from matplotlib.figure import Figure
 
-    from tubeloss.report.figures import fan_drawers
+    from tubeloss.report.figures import fan_drawer
+    from tubeloss.report.series import recent_means
 
-    drawers, count = fan_drawers(forecaster, forecast), len(forecast) // forecaster.h
-    figure = Figure(figsize=(10, 1 + 2.5 * len(drawers)), layout="constrained")
-    axes = figure.subplots(len(drawers), squeeze=False)[:, 0]
-    for ax, (series, draw) in zip(axes, drawers.items(), strict=True):
-        draw(ax=ax)
-        if count > 1:
-            ax.set_title(series, loc="left", parse_math=False)
+    history = forecaster.history_
+    ids = recent_means(forecaster, history, forecast).index
+    drawn = ids[:_PLOTTED_SERIES]
+    figure = Figure(figsize=(10, 1 + 2.5 * len(drawn)), layout="constrained")
+    for ax, series in zip(figure.subplots(len(drawn), squeeze=False)[:, 0], drawn, strict=True):
+        fan_drawer(forecaster, history, forecast, series)(ax=ax)
+        if len(ids) > 1:
+            ax.set_title(str(series), loc="left", parse_math=False)
     with replacing(path) as file:
         figure.savefig(file, format=path.suffix[1:].lower(), dpi=110)
-    note(f"Drew {len(drawers)} of {count:,} series in {path}.")
+    which = "the largest " * (len(drawn) < len(ids))
+    note(f"Drew {which}{len(drawn)} of {len(ids):,} series in {path}.")

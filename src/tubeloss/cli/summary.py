@@ -1,4 +1,4 @@
-"""A model in words, for `fit`, `calibrate` and `info`."""
+"""A model in words, for `fit`, `calibrate`, `forecast` and `info`."""
 
 from pathlib import Path
 from typing import Any
@@ -91,6 +91,22 @@ def forward_lines(model: Any) -> list[str]:
         if forward.coverage < model.confidence_level - _DRIFT
         else [check, cure]
     )
+
+
+def backtest_lines(result: Any) -> list[str]:
+    lines = [
+        f"Backtest: the {percent(result.confidence_level)} intervals held {result.coverage:.1%} "
+        f"of {len(result.rows):,} values.",
+        f"Their average width was {amount(result.mean_width)}. {result.verdict_in_words}",
+        result.errors_in_words,
+    ]
+    for name in result.features_to_show(0):
+        parts = (
+            f"{part.Index}: {part.coverage:.0%}" + " (short)" * part.is_short
+            for part in result.by_feature(name).itertuples()
+        )
+        lines.append(f"Coverage by {name}: {'; '.join(parts)}")
+    return lines
 
 
 def _table(model: Any) -> list[str]:

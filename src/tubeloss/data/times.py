@@ -1,6 +1,8 @@
 """The one parser of dates and times, for tables, series and files."""
 
 import re
+from datetime import tzinfo
+from zoneinfo import ZoneInfo
 
 import pandas as pd
 
@@ -31,8 +33,19 @@ def zone_name(times: pd.DatetimeIndex) -> str | None:
     if times.tz is None:
         return None
     offset = times.dropna()[0].strftime("%z")
-    fixed = "UTC" if offset == "+0000" else f"{offset[:3]}:{offset[3:]}"
-    return str(getattr(times.tz, "key", None) or getattr(times.tz, "zone", None) or fixed)
+    return zone_key(times.tz) or ("UTC" if offset == "+0000" else f"{offset[:3]}:{offset[3:]}")
+
+
+def zone_key(zone: tzinfo) -> str | None:
+    """Return a name such as "Europe/Berlin" for a zone of zoneinfo, pytz or dateutil."""
+    if key := getattr(zone, "key", None) or getattr(zone, "zone", None):
+        return str(key)
+    # dateutil keeps only the path of the zone's file.
+    key = str(getattr(zone, "_filename", "")).replace("\\", "/").rpartition("zoneinfo/")[2]
+    try:
+        return ZoneInfo(key).key
+    except (ValueError, KeyError, OSError):
+        return None
 
 
 def on_wall_clock(times: pd.Series, zone: str | None) -> pd.Series:

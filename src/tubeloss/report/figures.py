@@ -13,9 +13,9 @@ from matplotlib.figure import Figure
 
 from tubeloss import plot
 from tubeloss.evaluation import Evaluation
+from tubeloss.series.backtest_result import Backtest
 
 _MOST_FEATURES = 4
-_SHOWN_SERIES = 6
 # The browser draws the text, in any script. The salt makes equal plots equal files.
 _STYLE: Any = {"svg.fonttype": "none", "svg.hashsalt": "tubeloss", "font.size": 9.5}
 
@@ -48,7 +48,7 @@ def evaluation_pictures(result: Evaluation) -> Iterator[Picture]:
             "How far a row's width moves when it gets another row's value of the feature.",
             partial(plot.width_drivers, result),
         )
-    for name in result.most_uneven(_MOST_FEATURES):
+    for name in result.features_to_show(_MOST_FEATURES):
         yield _picture(
             f"Coverage by {name}",
             "A cross marks a part that is short by more than luck explains.",
@@ -56,26 +56,32 @@ def evaluation_pictures(result: Evaluation) -> Iterator[Picture]:
         )
 
 
-def fan_drawers(forecaster: Any, forecast: pd.DataFrame) -> dict[str, Callable[..., Any]]:
-    """Return, for each of the first few series, a function that draws its fan on ``ax``."""
-    history, id_col = forecaster.history_, forecaster.id_col
-    return {
-        str(series): partial(
-            plot.forecast_fan,
-            history[history[id_col] == series],
-            forecast[forecast[id_col] == series],
-            forecaster.time_col,
-            forecaster.target_col,
+def fan_drawer(
+    forecaster: Any, history: pd.DataFrame, forecast: pd.DataFrame, series: Any
+) -> Callable[..., Any]:
+    """Return a function that draws one series' fan on ``ax``."""
+    id_col = forecaster.id_col
+    return partial(
+        plot.forecast_fan,
+        history[history[id_col] == series],
+        forecast[forecast[id_col] == series],
+        forecaster.time_col,
+        forecaster.target_col,
+    )
+
+
+def series_pictures(
+    series: Any, is_alone: bool, draw_fan: Callable[..., Any], backtest: Backtest | None
+) -> Iterator[Picture]:
+    suffix = "" if is_alone else f" for {series}"
+    caption = "The latest values, then the forecast inside its interval."
+    yield _picture(f"Forecast{suffix}", caption, draw_fan)
+    if backtest and (backtest.forecasts["series"] == series).any():
+        yield _picture(
+            f"Past forecasts{suffix}",
+            "Each band was forecast from the values before it.",
+            partial(plot.past_forecasts, backtest, series),
         )
-        for series in forecast[id_col].unique()[:_SHOWN_SERIES]
-    }
-
-
-def fan_pictures(forecaster: Any, forecast: pd.DataFrame) -> Iterator[Picture]:
-    drawers = fan_drawers(forecaster, forecast)
-    for series, draw in drawers.items():
-        title = f"Forecast for {series}" if len(drawers) > 1 else "Forecast"
-        yield _picture(title, "The latest values, then the forecast inside its interval.", draw)
 
 
 def _picture(title: str, caption: str, draw: Callable[..., Any]) -> Picture:

@@ -1,15 +1,18 @@
 """Rolling origins for a backtest, and its verdict."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tubeloss.evaluation import Evaluation
+from tubeloss.data.columns import Column
+from tubeloss.data.schema import Schema
 from tubeloss.maths.checks import Floats, Ints
+from tubeloss.series.backtest_result import STEP, Backtest, miss_correlations, row_worth
 from tubeloss.series.panel import Panel
-from tubeloss.series.table import ForecastWarning
+from tubeloss.series.table import ForecastWarning, SeriesTable
 
 _FEWEST_VALUES = 30
 
@@ -53,39 +56,88 @@ def fit_times(panel: Panel, origins: Ints) -> Iterator[tuple[int, Ints]]:
 
 
 def backtest_evaluation(
-    result: pd.DataFrame, id_col: str, time_col: str, target: str
-) -> Evaluation:
-    """Judge the highest level in a result of `cross_validation`."""
+    result: pd.DataFrame,
+    table: SeriesTable,
+    season_length: int | None = None,
+    breakdowns: Mapping[str, Callable[[pd.Index], Any]] | None = None,
+) -> Backtest:
+    """Judge the highest level in a result of `cross_validation` on ``table``.
+
+    ``breakdowns`` maps further names to functions that label the rows by their times. Coverage is
+    always shown by those, by step, and with each feature.
+    """
+    columns, panel = table.columns, table.panel
+    series, times = table.series_of(result[columns.id]), pd.Index(result[columns.time])
+    origins, positions = (
+        panel.edges[series] + table.clock.ticks(each, resample=True) - panel.first_ticks[series]
+        for each in (pd.Index(result["cutoff"]), times)
+    )
+    season = season_length or [*table.clock.usual_seasons(), 1][0]
+    forecasts = pd.DataFrame(
+        {
+            "series": result[columns.id],
+            "time": result[columns.time],
+            "cutoff": result["cutoff"],
+            "step": positions - origins,
+            "naive": _seasonal_naive(panel, origins, positions, season),
+        }
+    )
+    shown = {
+        STEP: forecasts["step"],
+        **{name: np.asarray(label(times)) for name, label in (breakdowns or {}).items()},
+    }
+    features = _decoded(table.future_schema, panel.covariates[positions])
+    features |= _decoded(table.static_schema, table.static[series])
+    shown |= {f"{name} (feature)" if name in shown else name: v for name, v in features.items()}
+    keys = [columns.id, columns.time] if len(set(series)) > 1 else [columns.time]
+
     percents = [name.removeprefix("tube-lo-") for name in result if name.startswith("tube-lo-")]
     percents.sort(key=float)
-    y = result[target]
+    y = result[columns.target]
     hits = {
-        float(p) / 100: y.between(result[f"tube-lo-{p}"], result[f"tube-hi-{p}"]) for p in percents
+        float(p) / 100: y.between(result[f"tube-lo-{p}"], result[f"tube-hi-{p}"]).to_numpy(float)
+        for p in percents
     }
-    columns = [target, "tube", f"tube-lo-{percents[-1]}", f"tube-hi-{percents[-1]}"]
-    rows = result[columns].set_axis(["actual", "prediction", "lower", "upper"], axis=1)
-    windows = result.groupby([id_col, "cutoff"], observed=True)
-    features = result[[id_col, time_col] if result[id_col].nunique() > 1 else [time_col]]
-    level = max(hits)
-    return Evaluation(
-        rows,
-        features.assign(**{"steps ahead": windows.cumcount() + 1}),
-        level,
+    bounds = [columns.target, "tube", f"tube-lo-{percents[-1]}", f"tube-hi-{percents[-1]}"]
+    in_runs, on_dates = miss_correlations(forecasts, list(hits.values()))
+    return Backtest(
+        result[bounds].set_axis(["actual", "prediction", "lower", "upper"], axis=1),
+        result[keys].assign(**shown),
+        max(hits),
         {promised: float(covered.mean()) for promised, covered in hits.items()},
-        target,
-        row_worth=_row_worth(hits[level].to_numpy(float), windows.ngroup().to_numpy()),
+        columns.target,
+        row_worth=float(row_worth(forecasts, in_runs, on_dates, np.zeros(len(y), int))[0]),
+        forecasts=forecasts,
+        naive_season=season,
+        breakdowns=list(shown),
+        run_correlation=in_runs,
+        date_correlation=on_dates,
     )
 
 
-def _row_worth(covered: Floats, window: Ints) -> float:
-    """Return how much a row tells beside an independent one, as misses come in runs.
+def _seasonal_naive(panel: Panel, origins: Ints, positions: Ints, season: int) -> Floats:
+    """Return the latest value at the same point of the season, or else the origin's."""
+    steps, starts = positions - origins, panel.edges[panel.series[origins]]
+    earlier = positions - season * -(-steps // season)
+    while (is_gap := (earlier >= starts) & np.isnan(panel.y[earlier.clip(0)])).any():
+        earlier -= season * is_gap
+    return panel.y[np.where(earlier >= starts, earlier, origins)]
 
-    The spread between windows shows that where they are many, and neighbouring steps where few.
-    """
-    centred = covered - covered.mean()
-    total, count = centred @ centred, window.max() + 1
-    if total == 0:
-        return 1.0
-    between = (np.bincount(window, centred) ** 2).sum() / total * count / max(count - 1, 1)
-    follows = min((centred[1:] * centred[:-1])[window[1:] == window[:-1]].sum() / total, 0.95)
-    return float(1 / max(1, between, (1 + follows) / (1 - follows)))
+
+def _decoded(schema: Schema | None, encoded: Floats) -> dict[str, Any]:
+    """Return the features as the table held them, after any roll-up."""
+    if schema is None:
+        return {}
+    return {c.name: _cells(c, encoded[:, schema.positions[c.name]]) for c in schema.used}
+
+
+def _cells(column: Column, encoded: Floats) -> Any:
+    if column.kind == "category":
+        codes = np.where(encoded < len(column.levels), encoded, -1)
+        return pd.Categorical.from_codes(codes.astype(int), column.levels)
+    # Single precision leaves noise after the sixth digit of the spread.
+    digits = 5 - int(np.floor(np.log10(column.spread)))
+    values = (encoded.astype(float) * column.spread + column.centre).round(digits) + 0.0
+    if column.kind == "date":
+        return pd.to_datetime(values, unit="s")
+    return pd.to_timedelta(values, unit="s") if column.kind == "duration" else values

@@ -4,7 +4,14 @@ import numpy as np
 import pandas as pd
 
 from tubeloss.data.times import WITH_OFFSET, parse_times
-from tubeloss.maths.checks import Floats, first_few
+from tubeloss.maths.checks import Floats, Mask, first_few
+from tubeloss.series.opening import DAY
+from tubeloss.wording import shown
+
+_STRAY_SHARE, _MOST_STRAYS_OF_FEW = 0.05, 3
+_STRAY_STEPS = 20
+# No pause under nearly a year is taken for a typing error, and any of five years is.
+_PAUSE_DAYS = (330, 5 * 365)
 
 
 def as_times(cells: pd.Series) -> pd.Index:
@@ -20,6 +27,41 @@ def as_times(cells: pd.Series) -> pd.Index:
         if pd.notna(offset).all() and len(set(offset)) > 1 and len({t[10:] for t in local}) == 1:
             times = parse_times(pd.Series(local))
     return pd.DatetimeIndex(times)
+
+
+def holds_time(cells: pd.Series) -> Mask:
+    """Say which cells `as_times` would take."""
+    if cells.dtype.kind in "iuf":
+        return (cells == cells.round()).fillna(False).to_numpy(bool)
+    return parse_times(cells).notna().to_numpy()
+
+
+def refuse_stray_times(times: pd.Index, earlier: pd.Index | None = None) -> None:
+    """Refuse a few times that lie further from all others than those span, as a wrong year does."""
+    distinct = times.unique()
+    new = _numbers(distinct)
+    numbers = np.unique(new if earlier is None else np.r_[new, _numbers(earlier)])
+    count = len(numbers)
+    few = max(min(_MOST_STRAYS_OF_FEW, count // 4), int(_STRAY_SHARE * count))
+    if few == 0:
+        return
+    gaps, span = np.diff(numbers), numbers[-1 - few] - numbers[few]
+    longest_pause = np.clip(span, *_PAUSE_DAYS) if isinstance(times, pd.DatetimeIndex) else 3 * span
+    far = np.flatnonzero(gaps > max(longest_pause, _STRAY_STEPS * np.median(gaps)))
+    first = numbers[far[far < few].max(initial=-1) + 1]
+    last = numbers[far[far >= count - 1 - few].min(initial=count - 1)]
+    if (is_stray := (new < first) | (new > last)).any():
+        raise ValueError(
+            f"Some times lie far from all others: {first_few(map(shown, distinct[is_stray]), 3)}. "
+            "Correct them if they are mistyped, or leave them out."
+        )
+
+
+def _numbers(times: pd.Index) -> Floats:
+    """Return dates as days, and integers as they are."""
+    if isinstance(times, pd.DatetimeIndex):
+        return times.as_unit("us").asi8 / DAY
+    return times.to_numpy(float)
 
 
 def as_values(cells: pd.Series) -> Floats:

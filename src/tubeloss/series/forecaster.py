@@ -14,13 +14,15 @@ from sklearn.utils.validation import check_is_fitted
 from tubeloss.calibration.limits import NO_LIMITS, resolve_limits
 from tubeloss.data.rows import new_seed
 from tubeloss.estimator import TubeEstimator
-from tubeloss.evaluation import CURVE_LEVELS, Evaluation
+from tubeloss.evaluation import CURVE_LEVELS
 from tubeloss.learners.base import LossSettings
 from tubeloss.learners.width_penalty import recalibrate_delta
 from tubeloss.maths.checks import Floats, Ints, check_choice, check_count, is_number
 from tubeloss.maths.shift import equal_tail_r
 from tubeloss.series.backtest import backtest_evaluation, fit_times, rolling_origins
+from tubeloss.series.backtest_result import Backtest
 from tubeloss.series.cases import Refiner, TrainingCases
+from tubeloss.series.future import origins_and_future, refuse_far_horizon
 from tubeloss.series.model import ForecastOptions, fit_forecast_model
 from tubeloss.series.state import ForecastState
 from tubeloss.series.table import Columns, ForecastWarning, SeriesTable
@@ -122,18 +124,20 @@ class TubeForecaster(TubeEstimator):
     def predict(self, X_df: Any = None, level: Any = None) -> pd.DataFrame:
         """Forecast ``h`` steps past each series' last value.
 
+        A series that ended ``h`` or more steps before the others is left out, with a warning.
+
         Parameters
         ----------
         X_df : data frame, optional
-            The id, time and future features of every step to forecast.
+            The id, time and future features of every step to forecast. It is not needed for
+            steps that the table gave as last rows with features and no target.
         level : list of float, optional
             Levels in percent, as in Nixtla, such as ``[80, 95]``. They are nested.
         """
         check_is_fitted(self)
         state, levels = self.fitted_, self._levels(level)
         table = state.table
-        origins = table.panel.edges[1:] - 1
-        future = table.future_covariates(X_df, state.model.windows.h)
+        origins, future = origins_and_future(table, X_df, state.model.windows.h)
         with start_workers(self.n_jobs) as workers:
             tube, _ = state.model.predict(table, origins, future, workers)
         limits = resolve_limits(self.limits, float(np.nanmin(table.panel.y)))
@@ -165,24 +169,14 @@ class TubeForecaster(TubeEstimator):
         -------
         The columns of `predict`, with ``cutoff`` and the actual values.
         """
-        table, levels = self._read(df), self._levels(level)
-        windows = check_count("n_windows", n_windows), check_count("step_size", step_size)
-        cutoffs = rolling_origins(table.panel, self.h, *windows)
-        rounds = np.hsplit(cutoffs, n_windows) if refit else [cutoffs]
-        with start_workers(self.n_jobs) as workers:
-            frames = [
-                self._backtest(table, tick, origins, levels, workers)
-                for together in rounds
-                for tick, origins in fit_times(table.panel, together)
-            ]
-        return pd.concat(frames).sort_index(kind="stable").reset_index(drop=True)
+        return self._cross_validation(self._read(df), n_windows, step_size, refit, level)
 
-    def evaluate(self, df: Any, n_windows: int = 3) -> Evaluation:
-        """Backtest on the latest ``n_windows`` horizons: coverage, a verdict, and data to plot."""
-        level = self._loss_settings().level
+    def evaluate(self, df: Any, n_windows: int = 3) -> Backtest:
+        """Backtest on the latest ``n_windows`` horizons: coverage, point errors and a verdict."""
+        table, level = self._read(df), self._loss_settings().level
         levels = [other * 100 for other in {level, *CURVE_LEVELS} if other <= level]
-        result = self.cross_validation(df, n_windows, self.h, level=levels)
-        return backtest_evaluation(result, self.id_col, self.time_col, self.target_col)
+        result = self._cross_validation(table, n_windows, self.h, False, levels)
+        return backtest_evaluation(result, table, self.season_length)
 
     @property
     def season_lengths_(self) -> list[int]:
@@ -218,9 +212,11 @@ class TubeForecaster(TubeEstimator):
             for names in (self.future_features, self.static_features)
         )
         names = self.id_col, self.time_col, self.target_col
-        return SeriesTable.read(
+        table = SeriesTable.read(
             df, Columns(*names, future, static, self.freq, self.aggregate, self.missing)
         )
+        refuse_far_horizon(table, self.h)
+        return table
 
     def _fit(self, table: SeriesTable, workers: Workers) -> ForecastState:
         rng, level = self._generator(), self._loss_settings().level
@@ -266,6 +262,21 @@ class TubeForecaster(TubeEstimator):
         from tubeloss.series.network_refiner import fit_network_refiner
 
         return fit_network_refiner(self.model, training, settings, rng, workers)
+
+    def _cross_validation(
+        self, table: SeriesTable, n_windows: int, step_size: int, refit: bool, level: Any
+    ) -> pd.DataFrame:
+        levels = self._levels(level)
+        windows = check_count("n_windows", n_windows), check_count("step_size", step_size)
+        cutoffs = rolling_origins(table.panel, self.h, *windows)
+        rounds = np.hsplit(cutoffs, n_windows) if refit else [cutoffs]
+        with start_workers(self.n_jobs) as workers:
+            frames = [
+                self._backtest(table, tick, origins, levels, workers)
+                for together in rounds
+                for tick, origins in fit_times(table.panel, together)
+            ]
+        return pd.concat(frames).sort_index(kind="stable").reset_index(drop=True)
 
     def _backtest(
         self, table: SeriesTable, tick: int, origins: Ints, levels: list[float], workers: Workers

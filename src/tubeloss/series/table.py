@@ -1,40 +1,42 @@
 """Between a user's long table and a panel."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tubeloss.data.inputs import as_frame, is_table
 from tubeloss.data.schema import Schema, require_columns
-from tubeloss.maths.checks import Floats, Ints, check_choice, first_few
-from tubeloss.series.cells import as_times, as_values
+from tubeloss.maths.checks import Floats, Ints, Mask, check_choice, first_few
+from tubeloss.series.cells import refuse_stray_times
 from tubeloss.series.clock import Clock
+from tubeloss.series.columns import (
+    Columns,
+    ForecastWarning,
+    checked_frame,
+    clock_of,
+    columns_known_ahead,
+    parsed_rows,
+    warn,
+)
 from tubeloss.series.panel import Panel
+from tubeloss.series.rollup import Source
 from tubeloss.storage.records import require, stored
+from tubeloss.wording import shown
+
+__all__ = ["Columns", "ForecastWarning", "FutureRows", "SeriesTable"]
 
 _MANY_GAPS = 0.1
 
 
-class ForecastWarning(UserWarning):
-    """The forecast runs, but something about the data weakens it."""
-
-
-@stored("series_columns")
+@stored("future_rows")
 @dataclass(frozen=True)
-class Columns:
-    """Which columns to read, and what to do about repeated and absent times."""
+class FutureRows:
+    """Future features at ticks after their series' last values."""
 
-    id: str
-    time: str
-    target: str
-    future: list[str]
-    static: list[str]
-    freq: Any
-    aggregate: str | None
-    missing: str | None
+    series: Ints
+    ticks: Ints
+    covariates: Floats
 
 
 @stored("series_table")
@@ -50,6 +52,8 @@ class SeriesTable:
     ids: list[Any]
     static: Floats
     panel: Panel
+    source: Source | None = None
+    future_rows: FutureRows | None = None
 
     @classmethod
     def read(cls, df: Any, columns: Columns) -> "SeriesTable":
@@ -59,47 +63,141 @@ class SeriesTable:
             check_choice("missing", columns.missing, ["zero", "gap"])
         if columns.target in columns.future + columns.static:
             raise ValueError(f"The target {columns.target!r} cannot be a feature of itself.")
-        frame = _frame(df, [columns.time, columns.target, *columns.future, *columns.static])
-        frame = _with_values(frame, columns)
-        has_ids = columns.id in frame
+        whole = checked_frame(df, [columns.time, columns.target, *columns.future, *columns.static])
+        has_ids = columns.id in whole
         if not has_ids and columns.id != "unique_id":
-            require_columns([columns.id], frame.columns)
-        times = as_times(frame[columns.time])
-        if columns.freq is None:
-            series = pd.factorize(frame[columns.id])[0] if has_ids else np.zeros(len(frame), int)
-            order = np.lexsort((np.asarray(times.astype("int64")), series))
-            clock = Clock.infer(times[order], series[order])
-        else:
-            clock = Clock.at(columns.freq, times)
+            require_columns([columns.id], whole.columns)
+        frame, times, y = parsed_rows(whole, columns)
+        has_value = ~np.isnan(y)
+        refuse_stray_times(times[has_value])
+        on_grid = has_value | (columns.missing == "zero")
+        clock = clock_of(frame[columns.id][on_grid] if has_ids else None, times[on_grid], columns)
         future, static = (
-            Schema.infer(frame[names], True) if names else None
+            Schema.infer(frame.loc[on_grid, names], True) if names else None
             for names in (columns.future, columns.static)
         )
         nothing = np.empty(0, int)
         panel = Panel.of(0, nothing, nothing, np.empty(0), _encode(future, frame[:0]))
         empty = cls(columns, clock, future, static, has_ids, [], _encode(static, frame[:0]), panel)
-        table = empty.extended(frame)
+        table = empty._with_rows(frame, times, y)
         table._check_gaps()
+        if not columns.future and (unused := columns_known_ahead(whole, columns)):
+            warn(
+                f"The last rows have no {columns.target!r}, and what they hold in "
+                f"{first_few(map(repr, unused))} is not used. Name those in future_features=."
+            )
         return table
 
     def check(self) -> None:
         require(len(self.ids) == len(self.static) == len(self.panel), "the number of series")
+        if rows := self.future_rows:
+            shape = (*rows.series.shape, self.panel.covariates.shape[1])
+            fits = rows.covariates.shape == shape and rows.ticks.shape == rows.series.shape
+            require(fits and np.isin(rows.series, range(len(self.ids))).all(), "the future rows")
 
     def extended(self, df: Any) -> "SeriesTable":
         """Add rows that come after each series' last value."""
-        columns = self.columns
-        frame = _frame(df, [columns.time, columns.target, *columns.future])
-        frame = _with_values(frame, columns)
-        y = as_values(frame[columns.target])
+        columns, panel = self.columns, self.panel
+        whole = checked_frame(df, [columns.time, columns.target, *columns.future])
+        frame, times, y = parsed_rows(whole, columns)
+        if isinstance(times, pd.DatetimeIndex) == self.clock.is_calendar:
+            earlier = self.clock.times(pd.unique(panel.ticks(panel.observed)))
+            refuse_stray_times(times[~np.isnan(y)], earlier)
+        return self._with_rows(frame, times, y)
+
+    def rows_ahead(self, frame: pd.DataFrame, times: pd.Index, h: int | None = None) -> FutureRows:
+        """Read the future features in the ``h`` steps, or all, after each series' last value."""
+        assert self.future_schema
+        is_open = ~self.clock.is_closed(times)
+        frame, times = frame[is_open], times[is_open]
         labels = self._labels(frame)
+        series = self.series_of(labels)
+        if (series < 0).any():
+            warn(
+                "Series with future features but no history get no forecast: "
+                f"{first_few(map(repr, labels[series < 0].drop_duplicates()))}."
+            )
+        ticks = self.clock.ticks(times, resample=self.columns.freq is not None)
+        steps = ticks - self.panel.last_ticks[series]
+        used = (series >= 0) & (steps > 0) & (steps <= (h or np.inf))
+        frame, series, ticks = frame[used], series[used], ticks[used]
+        for row, column in np.argwhere(frame[self.columns.future].isna().to_numpy())[:1]:
+            where = self.name(series[row], ticks[row])
+            raise ValueError(f"X_df has no {self.columns.future[column]!r} for {where}.")
+        series, ticks, _, encoded = self._one_per_tick(
+            series, ticks, np.zeros(len(frame)), self.future_schema.encode(frame)
+        )
+        return FutureRows(series, ticks, encoded)
+
+    def label(self, origins: Ints, steps: Ints) -> pd.DataFrame:
+        """Return the id and time of each step after each origin."""
+        ticks = self.panel.ticks(origins)[:, None] + steps
+        ids = pd.Index(self.ids)[np.repeat(self.panel.series[origins], len(steps))]
+        return pd.DataFrame(
+            {self.columns.id: ids, self.columns.time: self.clock.times(ticks.ravel())}
+        )
+
+    def history(self) -> pd.DataFrame:
+        """Return the values on their grid, with NaN in the gaps."""
+        panel = self.panel
+        return self.label(np.arange(len(panel.y)), np.zeros(1, int)).assign(
+            **{self.columns.target: panel.y}
+        )
+
+    def series_of(self, labels: pd.Series) -> Ints:
+        """Return each id's series, or -1."""
+        codes, distinct = pd.factorize(labels)
+        return pd.Index(self.ids, dtype=object).get_indexer(distinct.astype(object))[codes]
+
+    def name(self, series: int, tick: int) -> str:
+        return f"series {self.ids[series]!r} at {self.clock.times(np.array([tick]))[0]}"
+
+    def _with_rows(self, frame: pd.DataFrame, times: pd.Index, y: Floats) -> "SeriesTable":
+        # Empty rows need not lie on the grid, unless they keep a time from being 0.
+        is_past = ~np.isnan(y) | (self.columns.missing == "zero")
+        table, y = self._without_partial_periods(frame, times, y)
+        table = table._with_history(frame[is_past], times[is_past], y[is_past])
+        return table._with_future_rows(frame, times, np.isnan(y)) if self.future_schema else table
+
+    def _without_partial_periods(
+        self, frame: pd.DataFrame, times: pd.Index, y: Floats
+    ) -> tuple["SeriesTable", Floats]:
+        """Blank the values of a roll-up's first and last periods, where rows are lacking."""
+        columns, rows = self.columns, np.flatnonzero(~np.isnan(y))
+        if columns.freq is None or columns.aggregate is None:
+            return self, y
+        labels, times = self._labels(frame.iloc[rows]), times[rows]
+        source = self.source or Source.infer(times, self.clock)
+        source, is_partial = source.partial_rows(
+            labels, times, self.clock, columns.missing == "zero"
+        )
+        if is_partial.any():
+            ticks = self.clock.ticks(times[is_partial], resample=True)
+            periods = first_few(
+                shown(self.clock.times(np.array([tick]))[0])
+                + (f" (series {first_few(map(repr, ids.unique().tolist()), 3)})" * self.has_ids)
+                for tick, ids in labels[is_partial].groupby(ticks)
+            )
+            if is_partial.all() and not self.ids:
+                raise ValueError(
+                    f"The rows cover no whole period of freq, only parts of {periods}."
+                )
+            advice = " Send each again whole, before any later period." if self.ids else ""
+            warn(f"Periods that the rows cover only in part are left out: {periods}.{advice}")
+            y = y.copy()
+            y[rows[is_partial]] = np.nan
+        return replace(self, source=source), y
+
+    def _with_history(self, frame: pd.DataFrame, times: pd.Index, y: Floats) -> "SeriesTable":
+        columns, labels = self.columns, self._labels(frame)
         known = pd.Index(self.ids, dtype=object)
         distinct = pd.Index(pd.unique(labels[~np.isnan(y)]).tolist(), dtype=object)
         new = sorted(
             distinct[known.get_indexer(distinct) < 0], key=lambda i: (isinstance(i, str), i)
         )
         table = replace(self, ids=self.ids + new)
-        series = table._series_of(labels)
-        ticks = self.clock.ticks(as_times(frame[columns.time]), resample=columns.freq is not None)
+        series = table.series_of(labels)
+        ticks = self.clock.ticks(times, resample=columns.freq is not None)
         if new and columns.static:
             require_columns(columns.static, frame.columns)
         static = table._static_rows(frame, series, len(self.ids))
@@ -117,55 +215,23 @@ class SeriesTable:
             panel = _with_zeros(panel, self.panel, *(values[~is_value] for values in joined[:2]))
         return replace(table, static=np.vstack([self.static, static]), panel=panel)
 
-    def future_covariates(self, X_df: Any, h: int) -> Floats:
-        """Return the known-future features after each series' end: (series, h, features)."""
-        columns, n = self.columns, len(self.ids)
-        if self.future_schema is None:
-            if X_df is not None:
-                raise ValueError(
-                    "X_df is given, but the model has no future_features to read in it."
-                )
-            return np.empty((n, h, 0), np.float32)
-        if X_df is None:
-            raise ValueError(f"X_df must give the future values of {first_few(columns.future)}.")
-        frame = _frame(X_df, [columns.time, *columns.future])
-        series = self._series_of(self._labels(frame))
-        ticks = self.clock.ticks(as_times(frame[columns.time]), resample=columns.freq is not None)
-        steps = ticks - self.panel.last_ticks[series] - 1
-        used = (series >= 0) & (steps >= 0) & (steps < h)
-        frame, series, ticks = frame[used], series[used], ticks[used]
-        empty = frame[columns.future].isna().to_numpy()
-        for row, column in np.argwhere(empty)[:1]:
-            raise ValueError(
-                f"X_df has no {columns.future[column]!r} for {self._name(series[row], ticks[row])}."
-            )
-        series, ticks, _, encoded = self._one_per_tick(
-            series, ticks, np.zeros(len(frame)), self.future_schema.encode(frame)
-        )
-        result, is_given = np.empty((n, h, encoded.shape[1]), np.float32), np.zeros((n, h), bool)
-        cells = series, ticks - self.panel.last_ticks[series] - 1
-        result[cells], is_given[cells] = encoded, True
-        for i, step in np.argwhere(~is_given)[:1]:
-            where = self._name(i, self.panel.last_ticks[i] + step + 1)
-            raise ValueError(
-                f"X_df has no row for {where}; {(~is_given).sum()} are missing in all."
-            )
-        return result
-
-    def label(self, origins: Ints, steps: Ints) -> pd.DataFrame:
-        """Return the id and time of each step after each origin."""
-        ticks = self.panel.ticks(origins)[:, None] + steps
-        ids = pd.Index(self.ids)[np.repeat(self.panel.series[origins], len(steps))]
-        return pd.DataFrame(
-            {self.columns.id: ids, self.columns.time: self.clock.times(ticks.ravel())}
-        )
-
-    def history(self) -> pd.DataFrame:
-        """Return the values on their grid, with NaN in the gaps."""
-        panel = self.panel
-        return self.label(np.arange(len(panel.y)), np.zeros(1, int)).assign(
-            **{self.columns.target: panel.y}
-        )
+    def _with_future_rows(
+        self, frame: pd.DataFrame, times: pd.Index, is_empty: Mask
+    ) -> "SeriesTable":
+        """Keep the rows that have features and no target, until values overtake them."""
+        columns, parts = self.columns, [self.future_rows] if self.future_rows else []
+        is_future = is_empty & frame[columns.future].notna().all(axis=1).to_numpy()
+        if is_future.any() and columns.freq is None:
+            is_future[is_future] = self.clock.is_on_grid(times[is_future])
+        if is_future.any():
+            parts.append(self.rows_ahead(frame[is_future], times[is_future]))
+        if not parts:
+            return self
+        fields = zip(*((part.series, part.ticks, part.covariates) for part in parts), strict=True)
+        series, ticks, covariates = map(np.concatenate, fields)
+        is_replaced = pd.MultiIndex.from_arrays([series, ticks]).duplicated("last")
+        kept = ~is_replaced & (ticks > self.panel.last_ticks[series])
+        return replace(self, future_rows=FutureRows(series[kept], ticks[kept], covariates[kept]))
 
     def _labels(self, frame: pd.DataFrame) -> pd.Series:
         if not self.has_ids:
@@ -179,10 +245,6 @@ class SeriesTable:
                 f"{self.columns.id!r} is empty in rows {first_few(labels.index[labels.isna()])}."
             )
         return labels
-
-    def _series_of(self, labels: pd.Series) -> Ints:
-        codes, distinct = pd.factorize(labels)
-        return pd.Index(self.ids, dtype=object).get_indexer(distinct.astype(object))[codes]
 
     def _static_rows(self, frame: pd.DataFrame, series: Ints, first_new: int) -> Floats:
         if self.static_schema is None or first_new == len(self.ids):
@@ -209,7 +271,7 @@ class SeriesTable:
         if how is None:
             row = is_first.argmin()
             raise ValueError(
-                f"There is more than one row for {self._name(series[row], ticks[row])}. Choose "
+                f"There is more than one row for {self.name(series[row], ticks[row])}. Choose "
                 "aggregate= (--aggregate): 'sum', 'mean' or 'first'. If the table holds several "
                 "series, name their column with id_col= (--id)."
             )
@@ -226,7 +288,7 @@ class SeriesTable:
         last = np.r_[before.last_ticks, np.full(len(self.ids) - len(before), -(2**62))]
         for row in np.flatnonzero(ticks <= last[series])[:1]:
             raise ValueError(
-                f"The row for {self._name(series[row], ticks[row])} is not after that series' "
+                f"The row for {self.name(series[row], ticks[row])} is not after that series' "
                 "last value. update takes new observations only."
             )
 
@@ -235,7 +297,7 @@ class SeriesTable:
         gaps, y = np.flatnonzero(np.isnan(panel.y)), panel.y[panel.observed]
         if len(gaps) == 0:
             return
-        first = self._name(panel.series[gaps[0]], panel.ticks(gaps[:1])[0])
+        first = self.name(panel.series[gaps[0]], panel.ticks(gaps[:1])[0])
         found = f"{len(gaps):,} of {len(panel.y):,} steps have no value, the first in {first}"
         are_counts = y.min() > 0 and (y == y.round()).all()
         if self.columns.missing is None and are_counts and len(gaps) > _MANY_GAPS * len(panel.y):
@@ -243,28 +305,7 @@ class SeriesTable:
                 f"{found}. The values are counts and none is 0, so those steps may mean 0. "
                 "Choose missing='zero' or missing='gap' (--missing)."
             )
-        warnings.warn(f"{found}. They are treated as gaps.", ForecastWarning, stacklevel=5)
-
-    def _name(self, series: int, tick: int) -> str:
-        return f"series {self.ids[series]!r} at {self.clock.times(np.array([tick]))[0]}"
-
-
-def _frame(df: Any, needed: list[str]) -> pd.DataFrame:
-    if not is_table(df):
-        raise ValueError(f"The series must come as a data frame; got {type(df).__name__}.")
-    frame = as_frame(df)
-    require_columns(needed, frame.columns)
-    if len(frame) == 0:
-        raise ValueError("The table has no rows.")
-    return frame
-
-
-def _with_values(frame: pd.DataFrame, columns: Columns) -> pd.DataFrame:
-    """Drop empty rows, which need not lie on the grid, unless they keep a time from being 0."""
-    has_value = frame[columns.target].notna()
-    if not has_value.any():
-        raise ValueError(f"The target {columns.target!r} has no values.")
-    return frame if has_value.all() or columns.missing == "zero" else frame[has_value]
+        warn(f"{found}. They are treated as gaps.")
 
 
 def _encode(schema: Schema | None, frame: pd.DataFrame) -> Floats:

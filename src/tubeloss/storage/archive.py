@@ -6,14 +6,17 @@ import json
 import math
 import os
 import zipfile
+from datetime import timedelta
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from tubeloss import __version__
 from tubeloss.storage.atomic import replacing
 from tubeloss.storage.migrations import ModelFileError, check_version
+from tubeloss.storage.offsets import built_offset, offset_settings
 from tubeloss.storage.records import require
 
 MAX_UNPACKED_BYTES = 2**30
@@ -91,6 +94,11 @@ def _pack(value: Any, members: dict[str, bytes]) -> Any:
             return {"tuple": _pack(list(value), members)}
         case dict():
             return {"dict": {key: _pack(item, members) for key, item in value.items()}}
+        case timedelta():
+            return {"seconds": value.total_seconds()}
+        case pd.offsets.BaseOffset():
+            settings = _pack(offset_settings(value), members)
+            return {"offset": type(value).__name__, "settings": settings}
         case SimpleNamespace(tag=tag):
             fields = {name: item for name, item in vars(value).items() if name != "tag"}
             return {"class": tag, "fields": _pack(fields, members)}
@@ -115,6 +123,10 @@ def _unpack(node: Any, members: dict[str, bytes], size: int) -> Any:
             return tuple(_unpack(items, members, size))
         case {"dict": items}:
             return {key: _unpack(item, members, size) for key, item in items.items()}
+        case {"seconds": seconds}:
+            return timedelta(seconds=seconds)
+        case {"offset": name, "settings": settings}:
+            return built_offset(name, _unpack(settings, members, size))
         case {"class": tag, "fields": fields}:
             return SimpleNamespace(tag=tag, **_unpack(fields, members, size))
         case list():

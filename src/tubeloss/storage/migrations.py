@@ -13,7 +13,7 @@ import numpy as np
 
 from tubeloss.storage.records import map_children, require
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 Record = SimpleNamespace
 
 
@@ -177,4 +177,12 @@ def _list_routes(fitted: Record) -> None:
         fitted.routes += [later] * forward.is_applied
 
 
-_STEPS = [_from_1_to_2, _from_2_to_3]
+def _from_3_to_4(record: Record) -> None:
+    match record.tag:
+        case "clock":
+            record.open_slots, record.custom_offset = [], None
+        case "series_table":
+            record.source = record.future_rows = None
+
+
+_STEPS = [_from_1_to_2, _from_2_to_3, _from_3_to_4]

@@ -1,0 +1,90 @@
+"""The columns of a long table, and its rows as times and values."""
+
+import inspect
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tubeloss.data.inputs import as_frame, is_table
+from tubeloss.data.schema import require_columns
+from tubeloss.maths.checks import Floats
+from tubeloss.series.cells import as_times, as_values, holds_time
+from tubeloss.series.clock import Clock
+from tubeloss.storage.records import stored
+
+
+class ForecastWarning(UserWarning):
+    """The forecast runs, but something about the data weakens it."""
+
+
+@stored("series_columns")
+@dataclass(frozen=True)
+class Columns:
+    """Which columns to read, and what to do about repeated and absent times."""
+
+    id: str
+    time: str
+    target: str
+    future: list[str]
+    static: list[str]
+    freq: Any
+    aggregate: str | None
+    missing: str | None
+
+
+def warn(message: str) -> None:
+    """Give a `ForecastWarning` at the line that called into the package."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("tubeloss."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, ForecastWarning, stacklevel=level)
+
+
+def checked_frame(df: Any, needed: list[str]) -> pd.DataFrame:
+    if not is_table(df):
+        raise ValueError(f"The series must come as a data frame; got {type(df).__name__}.")
+    frame = as_frame(df)
+    require_columns(needed, frame.columns)
+    if len(frame) == 0:
+        raise ValueError("The table has no rows.")
+    return frame
+
+
+def parsed_rows(frame: pd.DataFrame, columns: Columns) -> tuple[pd.DataFrame, pd.Index, Floats]:
+    """Return the rows that say something, with their times and values."""
+    is_kept = frame[columns.target].notna().to_numpy()
+    if not is_kept.any():
+        raise ValueError(f"The target {columns.target!r} has no values.")
+    if not is_kept.all() and columns.missing != "zero":
+        has_features = frame[columns.future].notna().any(axis=1).to_numpy()
+        has_id = frame[columns.id].notna().to_numpy() if columns.id in frame else True
+        frame = frame[is_kept | (has_features & has_id & holds_time(frame[columns.time]))]
+    return frame, as_times(frame[columns.time]), as_values(frame[columns.target])
+
+
+def clock_of(labels: pd.Series | None, times: pd.Index, columns: Columns) -> Clock:
+    if columns.freq is not None:
+        return Clock.at(columns.freq, times)
+    series = np.zeros(len(times), int) if labels is None else pd.factorize(labels)[0]
+    order = np.lexsort((np.asarray(times.astype("int64")), series))
+    return Clock.infer(times[order], series[order], find_closed_times=columns.missing != "zero")
+
+
+def columns_known_ahead(frame: pd.DataFrame, columns: Columns) -> list[str]:
+    """Return the other columns that are mostly filled in the rows after the table's last value."""
+    taken = [columns.id, columns.time, columns.target, *columns.future, *columns.static]
+    others = [name for name in frame if name not in taken]
+    if not others or not frame[columns.target].hasnans:
+        return []
+    frame = frame[holds_time(frame[columns.time])]
+    times, has_value = as_times(frame[columns.time]), frame[columns.target].notna().to_numpy()
+    if not has_value.any():
+        return []
+    is_filled = frame.loc[times > times[has_value].max(), others].notna().mean() > 0.5
+    names = [name for name in others if is_filled[name] and frame[name][has_value].notna().any()]
+    # A column that is fixed for each series, such as its description, says nothing of the future.
+    series = frame[columns.id].to_numpy() if columns.id in frame else np.zeros(len(frame))
+    return [name for name in names if frame[name].astype(str).groupby(series).nunique().max() > 1]
