@@ -376,6 +376,13 @@ def test_a_mistyped_year_is_refused(year, settings):
             reading()
 
 
+@pytest.mark.parametrize(("freq", "year"), [("D", 2024), ("D", 2019), ("MS", 2025)])
+def test_a_near_year_is_mistyped_if_the_right_one_is_lacking(freq, year):
+    times = pd.Series(pd.date_range("2020", "2023-12-31", freq=freq))
+    with pytest.raises(ValueError, match=f"{year}-06-01.*mistyped"):
+        read(at(times.mask(times == "2022-06-01", pd.Timestamp(year, 6, 1))))
+
+
 @pytest.mark.parametrize(("before", "pause"), [(400, 182), (40, 182), (1500, 500)])
 def test_a_pause_is_not_a_mistyped_year(before, pause):
     df = at(pd.date_range("2020", periods=before + pause + 1))

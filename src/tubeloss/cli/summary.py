@@ -94,9 +94,10 @@ def forward_lines(model: Any) -> list[str]:
 
 
 def backtest_lines(result: Any) -> list[str]:
+    low, high = result.coverage_range
     lines = [
         f"Backtest: the {percent(result.confidence_level)} intervals held {result.coverage:.1%} "
-        f"of {len(result.rows):,} values.",
+        f"of {len(result.rows):,} values (95% confidence interval: {low:.1%} to {high:.1%}).",
         f"Their average width was {amount(result.mean_width)}. {result.verdict_in_words}",
         result.errors_in_words,
     ]

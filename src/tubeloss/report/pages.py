@@ -38,9 +38,9 @@ def write_forecast(
 ) -> None:
     """Write the page for a forecast, with the result of the forecaster's ``evaluate``, if any."""
     advice = (
-        f"This is a backtest: past forecasts of {forecaster.h} steps, each made without the values "
-        "that it predicts. Misses come in runs, and series can miss together; the confidence "
-        "interval allows for both."
+        f"This is a backtest: past forecasts with a horizon of {forecaster.h}, each made without "
+        "the values that it predicts. Misses come in runs, and series can miss together; the "
+        "confidence interval allows for both."
     )
     _write(
         path,

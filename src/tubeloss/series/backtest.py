@@ -24,7 +24,8 @@ def rolling_origins(panel: Panel, h: int, n_windows: int, step_size: int) -> Int
     """
     wanted = panel.edges[1:, None] - 1 - h - step_size * np.arange(n_windows)[::-1]
     if (wanted[:, 0] < panel.edges[:-1]).all():
-        raise ValueError(f"The series are too short for {n_windows} windows of {h} steps.")
+        windows = "a window" if n_windows == 1 else f"{n_windows} windows"
+        raise ValueError(f"The series are too short for {windows} of {h} steps.")
     latest = panel.observed[np.searchsorted(panel.observed, wanted, side="right") - 1]
     is_repeat = np.diff(latest, prepend=-1) == 0
     is_usable = (wanted >= panel.edges[:-1, None]) & ~(is_repeat & (latest < wanted))

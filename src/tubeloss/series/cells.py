@@ -10,7 +10,8 @@ from tubeloss.wording import shown
 
 _STRAY_SHARE, _MOST_STRAYS_OF_FEW = 0.05, 3
 _STRAY_STEPS = 20
-# No pause under nearly a year is taken for a typing error, and any of five years is.
+_SHORTEST_MONTH, _YEAR = 28, 365.25
+# By its length alone, no pause under nearly a year is a typing error, and any of five years is.
 _PAUSE_DAYS = (330, 5 * 365)
 
 
@@ -50,11 +51,27 @@ def refuse_stray_times(times: pd.Index, earlier: pd.Index | None = None) -> None
     far = np.flatnonzero(gaps > max(longest_pause, _STRAY_STEPS * np.median(gaps)))
     first = numbers[far[far < few].max(initial=-1) + 1]
     last = numbers[far[far >= count - 1 - few].min(initial=count - 1)]
-    if (is_stray := (new < first) | (new > last)).any():
+    is_stray = (new < first) | (new > last)
+    if isinstance(times, pd.DatetimeIndex):
+        is_stray |= np.isin(new, _ends_that_fit_a_hole(numbers))
+    if is_stray.any():
         raise ValueError(
             f"Some times lie far from all others: {first_few(map(shown, distinct[is_stray]), 3)}. "
             "Correct them if they are mistyped, or leave them out."
         )
+
+
+def _ends_that_fit_a_hole(days: Floats) -> list[float]:
+    """Return a lone first or last time that, in another year, is the only one its series lacks."""
+    gaps = np.diff(days)
+    step = float(np.median(gaps))
+    holes = 1 + np.flatnonzero(gaps[1:-1] > 1.5 * step)
+    if len(holes) != 1 or gaps[holes[0]] > 2.5 * step:
+        return []
+    lacking = days[holes[0]] + gaps[holes[0]] / 2
+    ends = days[[0, -1]][gaps[[0, -1]] > max(2.5 * step, _SHORTEST_MONTH)]
+    years = (ends - lacking) / _YEAR
+    return ends[(abs(years - years.round()) * _YEAR < 3) & (years.round() != 0)].tolist()
 
 
 def _numbers(times: pd.Index) -> Floats:
