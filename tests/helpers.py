@@ -1,5 +1,6 @@
 import io
 import re
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 
 import tubeloss
 from tubeloss import metrics
+from tubeloss.storage.archive import read_archive
 
 ROOT = Path(__file__).parent.parent
 
@@ -108,9 +110,21 @@ def check_forecaster_round_trip(kind, folder):
 
 
 def check_released_forecaster(name):
-    stored = pd.read_csv(ROOT / f"tests/released/{name}.csv")
-    result = tubeloss.load(ROOT / f"tests/released/{name}.tube").predict(stored)
-    assert result.iloc[:, 2:].to_numpy() == pytest.approx(stored.iloc[:, 2:5].to_numpy(), rel=1e-5)
+    """An older model is refitted. Its history and settings stay, and its forecast stays near."""
+    stored, path = (
+        pd.read_csv(ROOT / f"tests/released/{name}.csv"),
+        ROOT / f"tests/released/{name}.tube",
+    )
+    with pytest.warns(UserWarning, match="refitted on its own history"):
+        model = tubeloss.load(path)
+    saved = read_archive(path, zipfile.ZipFile(io.BytesIO(path.read_bytes())))
+    assert model.get_params() == saved["params"] | {"holidays": None, "preset": "default"}
+    np.testing.assert_array_equal(model.history_.iloc[:, -1], saved["fitted"].table.panel.y)
+    result = model.predict(stored)
+    assert result.iloc[:, :2].astype(str).equals(stored.iloc[:, :2].astype(str))
+    (point, lower, upper), old = result.iloc[:, 2:].to_numpy().T, stored.iloc[:, 2:5].to_numpy().T
+    assert ((old[1] < point) & (point < old[2])).all()
+    assert 0.5 < (upper - lower).mean() / (old[2] - old[1]).mean() < 1.3
 
 
 def intervals(output):

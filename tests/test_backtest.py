@@ -12,7 +12,8 @@ from tests.helpers import long_table
 from tubeloss import plot
 from tubeloss.report.series import series_sections
 from tubeloss.series.backtest import backtest_evaluation
-from tubeloss.series.table import Columns, SeriesTable
+from tubeloss.series.columns import Columns
+from tubeloss.series.table import SeriesTable
 
 
 def backtest_of(df, h, windows, point=100.0, half=1.645, future=(), static=(), **settings):
@@ -45,12 +46,17 @@ def test_gaps_move_neither_the_steps_nor_the_season():
     assert result.by_step()["naive_mae"].to_dict() == {1: 42, 3: 21, 4: 21}
 
 
-def test_coverage_by_step_feature_and_further_breakdown():
+def test_coverage_by_step_feature_and_holiday():
     df = long_table(np.full((2, 30), 100.0)).assign(price=np.tile([0, 2.49, 2.49], 20))
     df["region"] = df["unique_id"].map({"s0": "north", "s1": "south"})
     df["y"] += 9 * ((df["price"] == 0) & (df["region"] == "south"))
     result, _ = backtest_of(
-        df, 3, 4, future=["price"], static=["region"], breakdowns={"holiday": lambda t: t.day == 20}
+        df,
+        3,
+        4,
+        future=["price"],
+        static=["region"],
+        holidays={"ds": ["2020-01-20"], "holiday": ["Fair"]},
     )
     assert result.features_to_show(0) == ["steps ahead", "holiday", "price", "region"]
     figures = json.loads(json.dumps(result.to_dict(), allow_nan=False))
@@ -58,7 +64,7 @@ def test_coverage_by_step_feature_and_further_breakdown():
     coverage = {n: {k: round(v["coverage"], 2) for k, v in p.items()} for n, p in parts.items()}
     assert coverage == {
         "step": {"1": 0.5, "2": 1, "3": 1},
-        "holiday": {"False": 0.82, "True": 1},
+        "holiday": {"no": 0.82, "yes": 1},
         "price": {"0": 0.5, "2.49": 1},
         "region": {"north": 1, "south": 0.67},
     }

@@ -8,7 +8,7 @@ from scipy.stats import norm
 import tubeloss
 from tests.helpers import band, check_forecaster_round_trip, long_table, seasonal_panel
 from tubeloss import TubeForecaster
-from tubeloss.series.table import ForecastWarning
+from tubeloss.series.columns import ForecastWarning
 
 pytestmark = pytest.mark.filterwarnings("ignore:The history is too short")
 
@@ -56,8 +56,15 @@ def test_short_series_says_that_it_pools():
     model = fit(seasonal_panel(1, 60), 12)
     with pytest.warns(ForecastWarning, match="pooled across steps and series"):
         model.predict()
-    with pytest.raises(ValueError, match="at least 19 past errors"):
-        fit(seasonal_panel(1, 15), 1).predict()
+
+
+@pytest.mark.parametrize("h", [1, 2, 3, 12])
+def test_twelve_points_run_at_every_horizon_and_cover(h):
+    covered = []
+    for y in 50 + np.random.default_rng(2).normal(size=(25, 1, 12)):
+        lower, upper = band(TubeForecaster(h).fit(long_table(y, "YS")).predict(), (h,)) - 50
+        covered.append(norm.cdf(upper) - norm.cdf(lower))
+    assert 0.93 < np.mean(covered) < 0.995
 
 
 @pytest.mark.parametrize("series", [1, 40])
@@ -89,7 +96,11 @@ def test_odd_series_in_a_panel():
         "short": usual[2, -12:],
         "single": usual[3, -8:],
     }
-    parts = [long_table([y[:-7]]).assign(unique_id=name) for name, y in odd.items()]
+    days = pd.date_range("2020-01-01", periods=150)
+    parts = [
+        pd.DataFrame({"unique_id": name, "ds": days[7 - len(y) :], "y": y[:-7]})
+        for name, y in odd.items()
+    ]
     df = pd.concat([long_table(usual[4:, :-7]), *parts])
     result = TubeForecaster(7, random_state=0).fit(df).predict().set_index("unique_id")
     for name, y in odd.items():
@@ -144,11 +155,10 @@ def test_r_and_delta():
 
 
 def test_delta_auto_spends_coverage_that_the_latest_errors_do_not_need():
-    """Wild days stop before the latest errors, so a tube learned earlier covers too much."""
-    days = np.arange(200)
-    noise = np.random.default_rng(1).normal(size=(40, 200)) * np.where(
-        (days % 9 == 0) & (days < 130), 8, 1
-    )
+    """The latest errors are mostly tiny and now and then large, so the tube covers too much."""
+    rng = np.random.default_rng(1)
+    spiky = np.where(rng.random((40, 200)) < 0.14, 6, 0.2)
+    noise = rng.choice([-1, 1], (40, 200)) * np.where(np.arange(200) < 160, 1, spiky)
     plain, chosen = (
         fit(50 + noise, 3, delta=delta, confidence_level=0.8) for delta in (0.0, "auto")
     )

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tubeloss
-from tests.helpers import NEW, draw, long_table, measure, seasonal_panel
+from tests.helpers import NEW, draw, long_table, measure
 from tubeloss import TubeRegressor
 from tubeloss.data.schema import Schema
 from tubeloss.learners.centre import ensemble, metric
@@ -17,9 +17,9 @@ from tubeloss.learners.centre.member import MemberFit
 from tubeloss.learners.centre.metric import Metric
 from tubeloss.learners.centre.smoothers import NeighbourSmoother
 from tubeloss.maths.distances import distances
-from tubeloss.series import model as series_model
-from tubeloss.series.local.forecaster import LocalForecast
-from tubeloss.series.local.smoothing import Smoothing
+from tubeloss.series import training as series_training
+from tubeloss.series.members import member as series_member
+from tubeloss.series.smoothing import smooth
 
 
 @given(st.integers(0, 999), st.sampled_from([1, 3, 34]))
@@ -64,21 +64,27 @@ def test_neighbours_give_the_kriging_prediction_and_variance():
 
 
 @pytest.mark.parametrize("multiplies", [False, True])
-def test_smoothing_continues_a_trend_and_a_season(multiplies):
+def test_the_forecast_continues_a_trend_and_a_season(multiplies):
     t, rng = np.arange(132), np.random.default_rng(0)
     season, noise = np.sin(t % 12 * 1.3), rng.normal(size=(200, 132))
     truth = 50 * np.exp(0.01 * t + 0.3 * season) if multiplies else -20 + 0.4 * t + 6 * season
     spread = 0.02 * truth if multiplies else np.ones(132)
-    result = Smoothing.of([12]).forecast((truth + spread * noise)[:, :120], 12)
-    assert np.abs((result.forecast - truth[120:]) / spread[120:]).mean() < 0.6
-    assert (
-        (truth + spread * noise)[:, 120:] - result.forecast
-    ).std() / result.scale.mean() == pytest.approx(1, abs=0.2)
+    y = truth + spread * noise
+    result = (
+        tubeloss.TubeForecaster(12, preset="fast", random_state=0)
+        .fit(long_table(y[:, :120], "MS"))
+        .predict()
+    )
+    forecast, lower, upper = result.iloc[:, 2:].to_numpy().T.reshape(3, 200, 12)
+    assert np.abs((forecast - truth[120:]) / spread[120:]).mean() < 0.6
+    assert 3.92 * (y[:, 120:] - forecast).std() / (upper - lower).mean() == pytest.approx(
+        1, abs=0.2
+    )
 
 
 def test_smoothing_s_scale_grows_as_a_random_walk_spreads():
     walks = np.random.default_rng(0).normal(0, 2, (300, 120)).cumsum(axis=1)
-    result = Smoothing.of([]).forecast(walks, 16)
+    result = smooth(walks, [], 16)
     assert result.scale.mean(axis=0)[[0, 3, 15]] == pytest.approx([2, 4, 8], rel=0.12)
     assert np.abs(result.forecast[:, 0] - walks[:, -1]).mean() < 0.4
 
@@ -104,22 +110,33 @@ def test_a_new_member_needs_only_its_line(monkeypatch):
     assert measure(TubeRegressor(random_state=0).fit(X, y[:600]), NEW[0], y[600:])[1] < 0.25
 
 
-def test_a_new_local_forecaster_needs_only_its_line(monkeypatch):
-    calls = []
+@pytest.mark.filterwarnings("ignore:The history is too short")
+def test_a_new_forecasting_member_needs_only_its_line(monkeypatch):
+    """It knows a wave that no season or lag foretells, and so gets nearly all of the weight."""
+    wave = 50 + 5 * np.sin(np.arange(103.0) ** 2)
 
-    def last_value(values, h):
-        calls.append(h)
-        errors = np.diff(values, prepend=values[:, :1])
-        scale = np.outer(errors.std(axis=1), np.ones(h))
-        return LocalForecast(values[:, -1:] + 0 * scale, scale, errors, np.zeros(len(values)))
+    class Oracle:
+        def extended(self, history, workers):
+            return self
 
-    listed = [*series_model.LOCAL_FORECASTERS, lambda seasons: SimpleNamespace(forecast=last_value)]
-    df = long_table(seasonal_panel(30, 100))
-    before = tubeloss.TubeForecaster(3, random_state=0).fit(df)
-    expected = before.predict()
-    monkeypatch.setattr(series_model, "LOCAL_FORECASTERS", listed)
-    assert before.predict().equals(expected)
-    assert not calls
-    after = tubeloss.TubeForecaster(3, random_state=0).fit(df).predict()
-    assert calls
-    assert 0 < (after["tube"] - expected["tube"]).abs().mean() < 1
+        def forecast(self, reading, workers):
+            query = reading.query
+            values = wave.take(query.ticks, mode="clip")
+            return [
+                reading.in_scales(query.history.transform.forward(values, query.series[:, None]))
+            ]
+
+    def fit_oracle(task):
+        return series_member.MemberFit(Oracle(), Oracle().forecast(task.reading, task.workers))
+
+    def error():
+        df = long_table(wave[:100] + np.random.default_rng(0).normal(0, 0.3, (10, 100)))
+        result = tubeloss.TubeForecaster(3, preset="fast", random_state=0).fit(df).predict()
+        return np.abs(result["tube"] - np.tile(wave[100:], 10)).mean()
+
+    assert error() > 2
+    usual = series_training.member_fitters
+    monkeypatch.setattr(
+        series_training, "member_fitters", lambda trees: [*usual(trees), fit_oracle]
+    )
+    assert error() < 0.2

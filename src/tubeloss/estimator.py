@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted, check_random_state
 from tubeloss.learners.base import LossSettings
 from tubeloss.maths.checks import check_delta, check_level, check_r
 from tubeloss.storage.archive import write_archive
-from tubeloss.storage.migrations import FORMAT_VERSION
+from tubeloss.storage.migrations import FORMAT_VERSION, migrated_params
 from tubeloss.storage.models import new_estimator, restored
 from tubeloss.storage.records import to_plain
 
@@ -31,7 +31,7 @@ class TubeEstimator(BaseEstimator):  # type: ignore[misc]
         """Write the model to a file without pickle. Open it with `tubeloss.load`."""
         check_is_fitted(self)
         # The number of threads belongs to the machine, not to the model.
-        params = self.get_params(deep=False) | {"n_jobs": None}
+        params = self._plain_params() | {"n_jobs": None}
         if not isinstance(self.random_state, int | np.integer):
             params["random_state"] = None
         write_archive(path, self.__getstate__() | {"params": params})
@@ -47,7 +47,7 @@ class TubeEstimator(BaseEstimator):  # type: ignore[misc]
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state["params"])
+        self.__dict__.update(migrated_params(self._kind, state["params"], state["format_version"]))
         if state["fitted"] is not None:
             self._import_stored_classes()
             self.fitted_ = restored(state["fitted"], state["format_version"])
@@ -60,6 +60,9 @@ class TubeEstimator(BaseEstimator):  # type: ignore[misc]
         twin: Self = new_estimator(type(self))
         twin.__dict__.update(vars(self))
         return twin
+
+    def _plain_params(self) -> dict[str, Any]:
+        return self.get_params(deep=False)
 
     def _import_stored_classes(self) -> None:
         """Import the learner, if this module leaves that until it is needed."""

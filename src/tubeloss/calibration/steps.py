@@ -4,20 +4,26 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import stats
+from scipy.special import ndtr, ndtri
 
-from tubeloss.maths.checks import Floats, Ints
-from tubeloss.maths.conformal import conformal_quantile, rows_needed
+from tubeloss.maths.checks import Floats, Ints, Mask
+from tubeloss.maths.conformal import rows_needed
 from tubeloss.maths.loss import Tube
-from tubeloss.storage.records import stored
+from tubeloss.storage.records import require, stored
 
-# A step stands alone when it has this many times the fewest independent errors for a rank.
-_SPARE = 2
-# A miss widens a step's intervals by about this share, and 19 hits at 95% undo that.
-_ADAPTATION = 0.08
+# Quantiles are kept at these normal deviations, and are linear between them.
+_SPACING, _REACH = 0.05, 4.5
+_KNOTS = np.arange(-_REACH, _REACH + _SPACING / 2, _SPACING)
 # With this many separate errors, a step's own size or the skew is half believed.
 _ERRORS_FOR_SIZE = 10
 _ERRORS_FOR_SKEW = 60
-_MOST_STRETCH = np.log(100)
+# With this many separate errors beyond a quantile, it is half believed over a smoother guess.
+_TAIL_ERRORS_FOR_SHAPE, _TAIL_ERRORS_FOR_STEP = 2, 25
+# A miss widens a step's intervals by about this share, and 19 hits at 95% undo that.
+_ADAPTATION = 0.08
+_MOST_STRETCH = np.log(30)
+# The largest recent error, which no stretch need pass, fades by this share at each time.
+_FADING = 0.03
 
 
 def signed_scores(y: Floats, tube: Tube) -> Floats:
@@ -29,59 +35,63 @@ def signed_scores(y: Floats, tube: Tube) -> Floats:
 @stored("step_calibrator")
 @dataclass(frozen=True)
 class StepCalibrator:
-    """``scores`` is (errors, h), with NaN to fill. ``stretch`` is what updates have added, in logs.
+    """``quantiles`` of the signed scores are (h, knots). ``stretch``, in logs, follows updates.
 
-    Errors from neighbouring origins share their future, so ``independent`` says how many
-    separate errors each step's are worth.
+    Errors share their future with neighbouring origins and their date with other series, so
+    ``independent`` says how many separate errors each step's are worth. ``share_below`` of the
+    misses are meant to fall below an interval.
     """
 
-    scores: Floats
+    quantiles: Floats
     independent: Floats
     overlap: Floats
     stretch: Floats
-    equal_tails: bool
+    peak: Floats
+    share_below: float = 0.5
 
     @classmethod
-    def fit(cls, scores: Floats, origins: Ints, equal_tails: bool) -> "StepCalibrator":
-        """``origins`` are the rows' sorted positions in their panel."""
-        h, gaps = scores.shape[1], np.diff(origins)
-        overlap, independent = np.ones(h), np.zeros(h)
-        for step, column in enumerate(scores.T):
-            is_known = ~np.isnan(column)
-            pairs = is_known[1:] & is_known[:-1] & (gaps == 1)
-            first, second = np.tanh(column[:-1][pairs]), np.tanh(column[1:][pairs])
-            likeness = 2 * first @ second / (first @ first + second @ second + 1e-300)
-            # As for a sum over a sliding window, whose length the likeness of neighbours gives.
-            window = min(step + 1, 1 / max(1 - likeness, 1e-3)) if pairs.sum() > 5 else step + 1
-            overlap[step] = 1 + 2 / 3 * max(window - 1, 0)
-            if is_known.any():
-                independent[step] = (
-                    1 + np.minimum(np.diff(origins[is_known]) / overlap[step], 1).sum()
-                )
-        return cls(scores.astype(np.float32), independent, overlap, np.zeros(h), equal_tails)
+    def fit(
+        cls, scores: Floats, origins: Ints, ticks: Ints, weight: Floats, is_centred: bool
+    ) -> "StepCalibrator":
+        """``scores`` is (origins, h) with NaN to fill; ``origins`` are sorted places in a panel.
 
-    def pooled_steps(self, level: float) -> np.ndarray:
+        If the tube ``is_centred``, its split point is taken for the median.
+        """
+        overlap, independent = np.transpose(
+            [_worth(column, step, origins, ticks) for step, column in enumerate(scores.T)]
+        )
+        nothing = np.zeros(len(overlap))
+        return cls(
+            _quantiles(scores, independent, weight, is_centred),
+            independent,
+            overlap,
+            nothing,
+            nothing,
+        )
+
+    def check(self) -> None:
+        require(self.quantiles.shape == (len(self.stretch), len(_KNOTS)), "a calibration")
+
+    def tails(self, level: float) -> tuple[float, float]:
+        """Return the shares of the values that lie under each bound."""
+        return (1 - level) * self.share_below, 1 - (1 - level) * (1 - self.share_below)
+
+    def pooled_steps(self, level: float) -> Mask:
         """Which steps have too few errors for a rank of their own."""
-        return self.independent < _SPARE * rows_needed(self._one_sided(level))
+        return self.independent < 2 * rows_needed((1 + level) / 2)
 
-    def factors(self, level: float) -> Floats:
-        """Return the signed half-widths of both bounds, (2, h), before any stretch."""
-        pooled = self.pooled_steps(level)
-        factors = self._pooled(level) if pooled.any() else np.empty((2, len(pooled)))
-        for step in np.flatnonzero(~pooled):
-            factors[:, step] = self._ranked(self.scores[:, step], level)
-        return factors
+    def score_at(self, share: Floats, stretch: Floats | float = 0.0) -> Floats:
+        """Return each step's quantile. ``share`` and ``stretch`` have the steps last, if any."""
+        place = (np.clip(ndtri(np.clip(share, 0, 1)), -_REACH, _REACH) + _REACH) / _SPACING
+        knot, steps = np.minimum(place.astype(int), len(_KNOTS) - 2), np.arange(len(self.stretch))
+        low, high = self.quantiles[steps, knot], self.quantiles[steps, knot + 1]
+        return self._middle + (low + (place - knot) * (high - low) - self._middle) * np.exp(stretch)
 
-    def nested_factors(self, level: float) -> Floats:
-        """Steps change from their own ranks to pooled ones as the level rises; keep the order."""
-        factors = self.factors(level)
-        for step in np.flatnonzero(self.pooled_steps(level)):
-            most = self.independent[step] // _SPARE
-            highest = most / (most + 1) * (1 + self.equal_tails) - self.equal_tails
-            if most >= 2:
-                low, high = self._ranked(self.scores[:, step], highest)
-                factors[:, step] = min(factors[0, step], low), max(factors[1, step], high)
-        return factors
+    def stretch_needed(self, scores: Floats, level: float) -> Floats:
+        """Return the factor by which each interval would just have held its score."""
+        low, high = (self.score_at(np.array(share)) - self._middle for share in self.tails(level))
+        distance = scores - self._middle
+        return np.abs(distance) / np.maximum(np.where(distance > 0, high, -low), 1e-12)
 
     def adapted(
         self, scores: Floats, ticks: Ints, level: float
@@ -90,63 +100,105 @@ class StepCalibrator:
 
         Return the calibrator, the distinct ticks, and the stretch before each and after the last.
         """
-        low, high = self.nested_factors(level)
-        middle, half = (low + high) / 2, np.maximum((high - low) / 2, 1e-300)
         rows, steps = np.nonzero(~np.isnan(scores))
         order = np.argsort(ticks[rows, steps], kind="stable")
         rows, steps = rows[order], steps[order]
-        sizes = np.abs(scores[rows, steps] - middle[steps]) / half[steps]
+        sizes = np.log(self.stretch_needed(scores, level)[rows, steps] + 1e-12)
         distinct, starts = np.unique(ticks[rows, steps], return_index=True)
-        stretches, h = [self.stretch], len(self.stretch)
+        stretches, peak, h = [self.stretch], self.peak, len(self.stretch)
         for at in map(slice, starts, [*starts[1:], None]):
-            misses = (sizes[at] > np.exp(stretches[-1][steps[at]])) - (1 - level)
+            misses = (sizes[at] > stretches[-1][steps[at]]) - (1 - level)
             count = np.maximum(np.bincount(steps[at], minlength=h), 1)
             # Many series give surer evidence than one, and overlapping errors weaker.
             pace = _ADAPTATION * np.minimum(np.sqrt(count / self.overlap), 8) / count
             moved = stretches[-1] + pace * np.bincount(steps[at], misses, h)
-            stretches.append(moved.clip(-1, _MOST_STRETCH))
-        return replace(self, stretch=stretches[-1]), distinct, np.array(stretches)
+            peak = peak * (1 - _FADING)
+            np.maximum.at(peak, steps[at], np.minimum(sizes[at], _MOST_STRETCH))
+            stretches.append(moved.clip(-1, peak))
+        return replace(self, stretch=stretches[-1], peak=peak), distinct, np.array(stretches)
 
-    def interval(
-        self, tube: Tube, level: float, own_level: float, stretch: Floats
-    ) -> tuple[Floats, Floats]:
-        """Stretch about the middle of the model's own level, which keeps the levels nested."""
-        middle = self.nested_factors(own_level).mean(axis=0)
-        lower, upper = (
-            tube.split + z * np.where(z > 0, tube.upper - tube.split, tube.split - tube.lower)
-            for factor in self.nested_factors(level)
-            for z in [middle + (factor - middle) * np.exp(stretch)]
+    @property
+    def _middle(self) -> Floats:
+        """What a stretch leaves in place. It lies inside the intervals of every level."""
+        return self.quantiles[:, np.abs(_KNOTS - ndtri(self.share_below)).argmin()]
+
+
+def _worth(scores: Floats, step: int, origins: Ints, ticks: Ints) -> tuple[float, float]:
+    """Return over how many origins a step's errors overlap, and how many they are worth."""
+    is_known = ~np.isnan(scores)
+    if not is_known.any():
+        return 1.0, 0.0
+    errors, origins, ticks = np.tanh(scores[is_known]), origins[is_known], ticks[is_known]
+    pairs = np.diff(origins) == 1
+    first, second = errors[:-1][pairs], errors[1:][pairs]
+    likeness = 2 * first @ second / (first @ first + second @ second + 1e-300)
+    # As for a sum over a sliding window, whose length the likeness of neighbours gives.
+    window = min(step + 1, 1 / max(1 - likeness, 1e-3)) if pairs.sum() > 5 else step + 1
+    overlap = 1 + 2 / 3 * max(window - 1, 0)
+    dates, date, counts = np.unique(ticks, return_inverse=True, return_counts=True)
+    by_series, by_date = (
+        1 + np.minimum(np.diff(each) / overlap, 1).sum() for each in (origins, dates)
+    )
+    # Misses on one date are about as correlated as the square of the errors' correlation.
+    products = (np.bincount(date, errors) ** 2).sum() - errors @ errors
+    together = max(products / max(counts @ (counts - 1), 1) / (np.mean(errors**2) + 1e-300), 0)
+    shared = min(together, 1) ** 2
+    return overlap, 1 / ((1 - shared) / by_series + shared / by_date)
+
+
+def _quantiles(scores: Floats, independent: Floats, by_origin: Floats, is_centred: bool) -> Floats:
+    """Give all steps one shape of errors and each its own size; with evidence, its own shape."""
+    is_known, tail = ~np.isnan(scores), ndtr(-np.abs(_KNOTS))
+    if not is_known.any():
+        return np.tile(_KNOTS, (len(independent), 1))
+    weight = by_origin[:, None] * is_known
+    sizes = np.nansum(_tamed(scores) * weight, axis=0) / (weight.sum(axis=0) + 1e-12) + 1e-12
+    overall = np.average(sizes, weights=independent)
+    trust = independent / (independent + _ERRORS_FOR_SIZE)
+    sizes = trust * sizes + (1 - trust) * np.maximum(overall, sizes)
+    standard, worth = (scores / sizes)[is_known], independent.max()
+    shape = _sample_quantiles(standard, weight[is_known], worth)
+    if is_centred:
+        # Skew needs more evidence than size, and a past bias seldom lasts.
+        even = _sample_quantiles(
+            np.r_[standard, -standard], np.tile(weight[is_known], 2), 2 * worth
         )
-        return lower, upper
+        shape = even + worth / (worth + _ERRORS_FOR_SKEW) * (shape - even)
+        shape -= shape[len(_KNOTS) // 2] * np.exp(-(_KNOTS**2))
+    result = np.outer(sizes, shape)
+    for step in np.flatnonzero(independent > _TAIL_ERRORS_FOR_STEP):
+        beyond = independent[step] * tail
+        own = _weighted_quantiles(scores[is_known[:, step], step], by_origin[is_known[:, step]])
+        result[step] += beyond / (beyond + _TAIL_ERRORS_FOR_STEP) * (own - result[step])
+    # A size from few errors is itself uncertain, as in Student's t.
+    freedom = independent[:, None] + 2
+    normal = np.maximum(np.abs(_KNOTS), 0.1)
+    doubt = stats.t.isf(ndtr(-normal), freedom) / normal
+    middle = result[:, [len(_KNOTS) // 2]]
+    return np.sort(middle + (result - middle) * doubt)
 
-    def _one_sided(self, level: float) -> float:
-        return (1 + level) / 2 if self.equal_tails else level
 
-    def _ranked(self, scores: Floats, level: float) -> Floats:
-        scores, rank_level = scores[~np.isnan(scores)].astype(float), self._one_sided(level)
-        sides = [-scores, scores] if self.equal_tails else [np.abs(scores)] * 2
-        return np.array([-1, 1]) * [conformal_quantile(np.sort(side), rank_level) for side in sides]
+def _sample_quantiles(sample: Floats, weight: Floats, worth: float) -> Floats:
+    """Where the errors run out, go on as the tails of a logistic distribution would."""
+    tail = ndtr(-np.abs(_KNOTS))
+    seen = _weighted_quantiles(sample, weight)
+    smooth = (
+        np.sign(_KNOTS)
+        * np.log((1 - tail) / tail)
+        / np.log(4)
+        * np.average(_tamed(sample), weights=weight)
+    )
+    belief = worth * tail / (worth * tail + _TAIL_ERRORS_FOR_SHAPE)
+    # Tails that are seen to be heavier than that are believed at once.
+    return np.where(np.abs(seen) > np.abs(smooth), seen, smooth + belief * (seen - smooth))
 
-    def _pooled(self, level: float) -> Floats:
-        """Give all steps one shape of errors, and each its own size."""
-        counts = (~np.isnan(self.scores)).sum(axis=0)
-        needed = rows_needed(level)
-        if counts.sum() < needed:
-            raise ValueError(
-                f"A {level * 100:g}% forecast interval needs at least {needed} past errors, "
-                f"and the series give {counts.sum()}. Add more points, or lower the level."
-            )
-        sizes = np.nansum(np.abs(self.scores), axis=0) / np.maximum(counts, 1) + 1e-12
-        overall = np.average(sizes, weights=self.independent)
-        trust = self.independent / (self.independent + _ERRORS_FOR_SIZE)
-        sizes = trust * sizes + (1 - trust) * np.maximum(overall, sizes)
-        standard = (self.scores / sizes)[~np.isnan(self.scores)]
-        half = conformal_quantile(np.sort(np.abs(standard)), level)
-        # Skew needs more evidence than size; on few errors it is mostly luck.
-        ends = np.quantile(standard, [(1 - level) / 2, (1 + level) / 2])
-        belief = self.independent / (self.independent + _ERRORS_FOR_SKEW) * self.equal_tails
-        factors = belief * ends[:, None] + (1 - belief) * half * np.array([[-1], [1]])
-        # A size from few errors is itself uncertain, as in Student's t.
-        freedom = self.independent + 3
-        doubt = stats.t.ppf((1 + level) / 2, freedom) / stats.norm.ppf((1 + level) / 2)
-        return factors * sizes * doubt
+
+def _tamed(scores: Floats) -> Floats:
+    """Return sizes that a few wild errors cannot swell."""
+    return np.minimum(np.abs(scores), 3 * np.nanquantile(np.abs(scores), 0.9))
+
+
+def _weighted_quantiles(sample: Floats, weight: Floats) -> Floats:
+    order = np.argsort(sample)
+    shares = (np.cumsum(weight[order]) - weight[order] / 2) / weight.sum()
+    return np.interp(ndtr(_KNOTS), shares, sample[order])

@@ -17,6 +17,7 @@ from tubeloss.cli.options import (
     Decimal,
     Encoding,
     Forecaster,
+    ForecastPreset,
     Jobs,
     Learner,
     Level,
@@ -288,7 +289,16 @@ def forecast(
     season: Annotated[
         int | None, typer.Option(help="Steps in a season; 1 for none.", min=1)
     ] = None,
-    model: Annotated[Forecaster, typer.Option(help="The networks need torch.")] = Forecaster.auto,
+    holidays: Annotated[
+        str | None,
+        typer.Option(help="A country or region: US, DE-BY. Or a file of ds and holiday."),
+    ] = None,
+    model: Annotated[
+        Forecaster, typer.Option(help="chronos needs the pretrained extra, and the networks torch.")
+    ] = Forecaster.auto,
+    preset: Annotated[
+        ForecastPreset, typer.Option(help="fast is a little wider, and sooner.")
+    ] = ForecastPreset.default,
     seed: Seed = 0,
     jobs: Jobs = None,
     encoding: Encoding = None,
@@ -311,6 +321,8 @@ def forecast(
         time_col=time,
         target_col=target,
         static_features=static,
+        holidays=holidays,
+        preset=preset.value,
         missing=missing and missing.value,
         aggregate=aggregate and aggregate.value,
         n_jobs=jobs,

@@ -36,7 +36,13 @@ def run_forecast(
     report: Path | None,
     backtest_windows: int,
 ) -> None:
-    _check_outputs(output, plot, report, [source.path, *filter(None, [future])])
+    # No country's code has a dot in it.
+    holidays = Path(forecaster.holidays) if "." in (forecaster.holidays or "") else None
+    _check_outputs(output, plot, report, [source.path, *filter(None, [future, holidays])])
+    if holidays:
+        with whole_table(source._replace(path=holidays, na=None, sheet=None)) as listed:
+            times, names = listed.dates(listed.find("ds")), listed.verbatim(listed.find("holiday"))
+        forecaster.set_params(holidays=pd.DataFrame({"ds": times, "holiday": names}))
     with ExitStack() as stack:
         reader, future_reader = stack.enter_context(whole_table(source)), None
         if future:

@@ -22,8 +22,14 @@ class Preset(StrEnum):
     paper = "paper"
 
 
+class ForecastPreset(StrEnum):
+    default = "default"
+    fast = "fast"
+
+
 class Forecaster(StrEnum):
     auto = "auto"
+    chronos = "chronos"
     lstm = "lstm"
     gru = "gru"
     tcn = "tcn"

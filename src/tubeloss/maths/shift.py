@@ -47,14 +47,14 @@ def choose_r(residuals: ArrayLike, confidence_level: float = 0.9) -> float:
     return constant_tube(sample, check_level(confidence_level)).r
 
 
-def equal_tail_r(sample: Floats, level: float) -> float:
-    """Return the shift at which a constant tube misses as often below as above."""
-    lower, split, upper = np.quantile(sample, [(1 - level) / 2, 0.5, (1 + level) / 2])
-    return (
-        float(np.clip((split - lower) / (upper - lower), _R_MARGIN, 1 - _R_MARGIN))
-        if upper > lower
-        else 0.5
-    )
+def equal_tail_tube(errors: Floats, level: float, delta: float, weight: Floats) -> ConstantTube:
+    """Return the tube that splits at no error, and misses as often below as above."""
+    tail = min((1 - level) / 2 + delta, 0.45)
+    low, high = np.quantile(errors, [tail, 1 - tail], weights=weight, method="inverted_cdf")
+    thinnest = (high - low) / 10
+    lower, upper = float(min(low, -thinnest)), float(max(high, thinnest))
+    r = -lower / (upper - lower) if upper > lower else 0.5
+    return ConstantTube(lower, 0.0, upper, float(np.clip(r, _R_MARGIN, 1 - _R_MARGIN)))
 
 
 def constant_tube(

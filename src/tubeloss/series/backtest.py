@@ -1,7 +1,7 @@
 """Rolling origins for a backtest, and its verdict."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,10 @@ from tubeloss.data.columns import Column
 from tubeloss.data.schema import Schema
 from tubeloss.maths.checks import Floats, Ints
 from tubeloss.series.backtest_result import STEP, Backtest, miss_correlations, row_worth
+from tubeloss.series.columns import ForecastWarning
+from tubeloss.series.holiday_calendar import Holidays
 from tubeloss.series.panel import Panel
-from tubeloss.series.table import ForecastWarning, SeriesTable
+from tubeloss.series.table import SeriesTable
 
 _FEWEST_VALUES = 30
 
@@ -60,12 +62,11 @@ def backtest_evaluation(
     result: pd.DataFrame,
     table: SeriesTable,
     season_length: int | None = None,
-    breakdowns: Mapping[str, Callable[[pd.Index], Any]] | None = None,
+    holidays: Any = None,
 ) -> Backtest:
     """Judge the highest level in a result of `cross_validation` on ``table``.
 
-    ``breakdowns`` maps further names to functions that label the rows by their times. Coverage is
-    always shown by those, by step, and with each feature.
+    Coverage is always shown by step, on holidays and with each feature.
     """
     columns, panel = table.columns, table.panel
     series, times = table.series_of(result[columns.id]), pd.Index(result[columns.time])
@@ -83,10 +84,11 @@ def backtest_evaluation(
             "naive": _seasonal_naive(panel, origins, positions, season),
         }
     )
-    shown = {
-        STEP: forecasts["step"],
-        **{name: np.asarray(label(times)) for name, label in (breakdowns or {}).items()},
-    }
+    shown = {STEP: forecasts["step"]}
+    if holidays is not None:
+        calendar = Holidays.read(holidays, times[[times.argmin(), times.argmax()]])
+        is_holiday = calendar.falls_on(times, max(round(table.clock.days_per_tick()), 1))
+        shown["holiday"] = np.where(is_holiday, "yes", "no")
     features = _decoded(table.future_schema, panel.covariates[positions])
     features |= _decoded(table.static_schema, table.static[series])
     shown |= {f"{name} (feature)" if name in shown else name: v for name, v in features.items()}

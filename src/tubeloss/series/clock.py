@@ -134,7 +134,7 @@ class Clock:
         times = self.times(np.arange(first, last + 1))
         fields = [times.hour + times.minute / 60, times.day_of_week, times.day, times.day_of_year]
         # What moves faster than the ticks is noise to them.
-        days = self.step / DAY if self.open_slots else self._days_per_tick()
+        days = self.step / DAY if self.open_slots else self.days_per_tick()
         is_telling = days < np.array([0.9, 6, 27, 360])
         return np.column_stack(fields)[:, is_telling].astype(np.float32)
 
@@ -142,7 +142,7 @@ class Clock:
         """Return the ticks in a day, a week and a year, the two shortest that make a season."""
         if not self.is_calendar:
             return []
-        ticks = np.array([1, 7, 365.25]) / self._days_per_tick()
+        ticks = np.array([1, 7, 365.25]) / self.days_per_tick()
         if self.open_slots:
             week = self._plain_times(np.arange(len(self.open_slots)))
             per_day = week.day_of_week.value_counts()
@@ -172,7 +172,7 @@ class Clock:
         length = fixed_length(self._offset)
         return (length, np.zeros(1, int)) if length else None
 
-    def _days_per_tick(self) -> float:
+    def days_per_tick(self) -> float:
         if self._cycle:
             return self._cycle[0] / DAY / len(self._cycle[1])
         start = self._start
@@ -188,7 +188,7 @@ class Clock:
             return np.divmod(times.to_numpy() - int(self.origin), self.step)
         codes, distinct = pd.factorize(times)
         plain = self._plain(distinct)
-        rough = np.asarray((plain - self._start) / _DAY) / self._days_per_tick()
+        rough = np.asarray((plain - self._start) / _DAY) / self.days_per_tick()
         _refuse_long(np.ptp(np.r_[0, rough]))
         if self._cycle:
             length, within = self._cycle

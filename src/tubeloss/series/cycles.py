@@ -6,6 +6,9 @@ import numpy as np
 
 from tubeloss.maths.checks import Floats
 
+# The place of the window's mean among the naive forecasts.
+WINDOW_MEAN = 2
+
 
 @dataclass(frozen=True)
 class Cycles:

@@ -1,9 +1,9 @@
 """Forecast intervals for one series or many."""
 
-import warnings
 from collections.abc import Iterable
+from copy import copy
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
 from typing import Any, Self
 
@@ -11,25 +11,28 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from tubeloss.calibration.limits import NO_LIMITS, resolve_limits
+from tubeloss.calibration.limits import resolve_limits
 from tubeloss.data.rows import new_seed
 from tubeloss.estimator import TubeEstimator
 from tubeloss.evaluation import CURVE_LEVELS
-from tubeloss.learners.base import LossSettings
+from tubeloss.learners.base import Learned, LossSettings
+from tubeloss.learners.plans import PRESETS
 from tubeloss.learners.width_penalty import recalibrate_delta
 from tubeloss.maths.checks import Floats, Ints, check_choice, check_count, is_number
-from tubeloss.maths.shift import equal_tail_r
 from tubeloss.series.backtest import backtest_evaluation, fit_times, rolling_origins
 from tubeloss.series.backtest_result import Backtest
-from tubeloss.series.cases import Refiner, TrainingCases
+from tubeloss.series.cases import TrainingCases
+from tubeloss.series.columns import Columns, warn
 from tubeloss.series.future import origins_and_future, refuse_far_horizon
-from tubeloss.series.model import ForecastOptions, fit_forecast_model
-from tubeloss.series.state import ForecastState
-from tubeloss.series.table import Columns, ForecastWarning, SeriesTable
+from tubeloss.series.holiday_calendar import holiday_table
+from tubeloss.series.members.pretrained import check_installed
+from tubeloss.series.state import ForecastState, HistoryAlone
+from tubeloss.series.table import SeriesTable
+from tubeloss.series.training import TREE_MODELS, ForecastOptions, fit_forecast_model
 from tubeloss.series.windows import LONGEST_HORIZON
 from tubeloss.threads import Workers, start_workers
 
-MODELS = ("auto", "lstm", "gru", "tcn")
+MODELS = ("auto", "chronos", "lstm", "gru", "tcn")
 
 
 class TubeForecaster(TubeEstimator):
@@ -39,8 +42,9 @@ class TubeForecaster(TubeEstimator):
     ----------
     h : int
         Steps to forecast.
-    model : {"auto", "lstm", "gru", "tcn"}
-        "auto" uses the table learners. The networks need the torch extra.
+    model : {"auto", "chronos", "lstm", "gru", "tcn"}
+        "auto" mixes smoothing, regression and trees. "chronos" adds the pretrained Chronos-2, and
+        needs the pretrained extra. The networks need the torch extra.
     confidence_level : float, default=0.95
     season_length : int, optional
         Steps in the main season. By default it is inferred; 1 means none.
@@ -51,6 +55,8 @@ class TubeForecaster(TubeEstimator):
     future_features, static_features : list of str, optional
         Columns that are known in advance for each time, and columns that are fixed for a series.
         No other column is used.
+    holidays : str or data frame, optional
+        A country such as "US", a region such as "DE-BY", or a table of ``ds`` and ``holiday``.
     missing : {"zero", "gap"}, optional
         What a time without a row means.
     aggregate : {"sum", "mean", "first"}, optional
@@ -58,8 +64,10 @@ class TubeForecaster(TubeEstimator):
     tails : {"equal", "shortest"}
         "equal" puts half the misses on each side, as Nixtla's tools assume. "shortest" lets the
         tube shift to where the errors are dense.
+    preset : {"default", "fast"}
+        "fast" grows no trees, and learns from fewer past forecasts.
     r, delta, limits, n_jobs, random_state
-        As in `TubeRegressor`.
+        As in `TubeRegressor`. ``limits="auto"`` gives each series a floor of its own.
 
     Examples
     --------
@@ -86,9 +94,11 @@ class TubeForecaster(TubeEstimator):
         target_col: str = "y",
         future_features: list[str] | None = None,
         static_features: list[str] | None = None,
+        holidays: Any = None,
         missing: str | None = None,
         aggregate: str | None = None,
         tails: str = "equal",
+        preset: str = "default",
         r: float | str = "auto",
         delta: float | str = 0.0,
         limits: Any = "auto",
@@ -105,9 +115,11 @@ class TubeForecaster(TubeEstimator):
         self.target_col = target_col
         self.future_features = future_features
         self.static_features = static_features
+        self.holidays = holidays
         self.missing = missing
         self.aggregate = aggregate
         self.tails = tails
+        self.preset = preset
         self.r = r
         self.delta = delta
         self.limits = limits
@@ -115,7 +127,7 @@ class TubeForecaster(TubeEstimator):
         self.random_state = random_state
 
     def fit(self, df: Any) -> Self:
-        """Fit on a long table, and calibrate on its later errors."""
+        """Fit on a long table, and calibrate on the errors of past forecasts."""
         table = self._read(df)
         with start_workers(self.n_jobs) as workers:
             self.fitted_ = self._fit(table, workers)
@@ -136,12 +148,10 @@ class TubeForecaster(TubeEstimator):
         """
         check_is_fitted(self)
         state, levels = self.fitted_, self._levels(level)
-        table = state.table
-        origins, future = origins_and_future(table, X_df, state.model.windows.h)
+        origins, future = origins_and_future(state.table, X_df, state.model.h)
+        stretch = state.calibrator.stretch
         with start_workers(self.n_jobs) as workers:
-            tube, _ = state.model.predict(table, origins, future, workers)
-        limits = resolve_limits(self.limits, float(np.nanmin(table.panel.y)))
-        result = state.frame(origins, tube, state.calibrator.stretch, levels, limits)
+            result = state.frame(origins, future, stretch, levels, self.limits, workers)
         _warn_if_pooled(state, max(levels))
         return result
 
@@ -176,12 +186,12 @@ class TubeForecaster(TubeEstimator):
         table, level = self._read(df), self._loss_settings().level
         levels = [other * 100 for other in {level, *CURVE_LEVELS} if other <= level]
         result = self._cross_validation(table, n_windows, self.h, False, levels)
-        return backtest_evaluation(result, table, self.season_length)
+        return backtest_evaluation(result, table, self.season_length, self.holidays)
 
     @property
     def season_lengths_(self) -> list[int]:
         """The seasons that are used, the main one first."""
-        return list(self.fitted_.model.windows.seasons)
+        return list(self.fitted_.model.seasons)
 
     @property
     def history_(self) -> pd.DataFrame:
@@ -196,10 +206,23 @@ class TubeForecaster(TubeEstimator):
     def delta_(self) -> float:
         return float(self.fitted_.model.delta)
 
-    def _read(self, df: Any) -> SeriesTable:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if isinstance(saved := getattr(self, "fitted_", None), HistoryAlone):
+            self._check_settings()
+            seeded = copy(self).set_params(random_state=self.random_state or 0)
+            with start_workers(self.n_jobs) as workers:
+                self.fitted_ = seeded._fit(saved.table, workers)
+            warn(
+                "This forecaster was saved by an earlier release. It has been refitted on its own "
+                "history with its own settings, so its forecasts differ. Save it to keep this fit."
+            )
+
+    def _check_settings(self) -> None:
         self._loss_settings()
         check_choice("model", self.model, MODELS)
         check_choice("tails", self.tails, ["equal", "shortest"])
+        check_choice("preset", self.preset, PRESETS)
         resolve_limits(self.limits, 0)
         if check_count("h", self.h) > LONGEST_HORIZON:
             raise ValueError(
@@ -207,6 +230,11 @@ class TubeForecaster(TubeEstimator):
             )
         if self.season_length is not None:
             check_count("season_length", self.season_length)
+        if self.model == "chronos":
+            check_installed()
+
+    def _read(self, df: Any) -> SeriesTable:
+        self._check_settings()
         future, static = (
             [names] if isinstance(names, str) else list(names or [])
             for names in (self.future_features, self.static_features)
@@ -219,33 +247,37 @@ class TubeForecaster(TubeEstimator):
         return table
 
     def _fit(self, table: SeriesTable, workers: Workers) -> ForecastState:
-        rng, level = self._generator(), self._loss_settings().level
-        refine = partial(self._refine_with_delta, seed=new_seed(rng), workers=workers)
+        rng, settings = self._generator(), self._loss_settings()
         options = ForecastOptions(
-            self.h, self.season_length, self.tails == "equal", self.model == "auto", refine
+            self.h,
+            self.season_length,
+            self.holidays,
+            self.model,
+            self.preset,
+            settings,
+            self.tails == "equal",
+            partial(self._refine_with_delta, seed=new_seed(rng), workers=workers),
         )
-        return ForecastState(table, *fit_forecast_model(table, options, rng, workers), level)
+        return ForecastState(
+            table, *fit_forecast_model(table, options, rng, workers), settings.level
+        )
 
     def _refine_with_delta(
         self, training: TrainingCases, seed: int, workers: Workers
-    ) -> tuple[Any, float]:
+    ) -> tuple[Learned, float]:
         settings = self._loss_settings()
-        if self.tails == "equal" and settings.r is None:
-            settings = settings._replace(r=equal_tail_r(training.y[training.known], settings.level))
 
-        def learn(delta: float) -> Refiner:
-            return self._refine(
-                training, settings._replace(delta=delta), np.random.default_rng(seed), workers
+        @cache
+        def learn(delta: float) -> Learned:
+            rng = np.random.default_rng(seed)
+            return self._refine(training, settings._replace(delta=delta), rng, workers)
+
+        delta = settings.delta
+        if self.delta == "auto":
+            _, delta = recalibrate_delta(
+                lambda delta: training.on_latest(learn(delta)), training.y.ravel(), settings.level
             )
-
-        if self.delta != "auto":
-            return learn(settings.delta), settings.delta
-        learned, delta = recalibrate_delta(
-            lambda delta: training.tried_on_latest(learn(delta), workers),
-            training.y.ravel(),
-            settings.level,
-        )
-        return learned.model, delta
+        return learn(delta), delta
 
     def _refine(
         self,
@@ -253,12 +285,12 @@ class TubeForecaster(TubeEstimator):
         settings: LossSettings,
         rng: np.random.Generator,
         workers: Workers,
-    ) -> Refiner:
+    ) -> Learned:
         # Imported here so that one process never holds both LightGBM and torch.
-        if self.model == "auto":
+        if self.model in TREE_MODELS:
             from tubeloss.series.tree_refiner import fit_tree_refiner
 
-            return fit_tree_refiner(training, settings, rng, workers)
+            return fit_tree_refiner(training, settings, self.preset != "fast", rng, workers)
         from tubeloss.series.network_refiner import fit_network_refiner
 
         return fit_network_refiner(self.model, training, settings, rng, workers)
@@ -286,13 +318,10 @@ class TubeForecaster(TubeEstimator):
         _, when, stretches = fitted.advanced(
             replace(table, panel=panel.until(ticks.max())), workers
         )
-        tube, _ = fitted.model.predict(table, origins, None, workers)
         stretch = stretches[np.searchsorted(when, ticks, side="right")]
-        # An automatic floor at 0 holds until the first negative value has been seen.
-        first_negative = panel.ticks(np.flatnonzero(panel.y < 0)).min(initial=2**62)
-        before, after = (np.array(resolve_limits(self.limits, lowest)) for lowest in (0, -1))
-        limits = np.where(ticks < first_negative, before[:, None], after[:, None])[..., None]
-        frame = replace(fitted, table=table).frame(origins, tube, stretch, levels, tuple(limits))
+        frame = replace(fitted, table=table).frame(
+            origins, None, stretch, levels, self.limits, workers
+        )
         _warn_if_pooled(fitted, max(levels))
         frame.insert(2, "cutoff", table.clock.times(np.repeat(ticks, self.h)))
         frame.insert(3, self.target_col, panel.ahead(panel.y, origins, self.h).ravel())
@@ -307,29 +336,29 @@ class TubeForecaster(TubeEstimator):
         return sorted({percent / 100 for percent in levels})
 
     def _trial_prediction(self) -> Floats:
-        state, panel = self.fitted_, self.fitted_.table.panel
-        origins, future = (
-            panel.edges[-1:] - 1,
-            np.zeros((1, state.model.windows.h, panel.covariates.shape[1])),
-        )
-        tube, _ = state.model.predict(state.table, origins, future, Workers())
-        return (
-            state.frame(origins, tube, state.calibrator.stretch, [0.5], NO_LIMITS)
-            .iloc[:, 2:]
-            .to_numpy()
-        )
+        # Opening a file must not download a model.
+        state = replace(self.fitted_, model=replace(self.fitted_.model, pretrained=None))
+        panel, stretch = state.table.panel, state.calibrator.stretch
+        future = np.zeros((1, state.model.h, panel.covariates.shape[1]), np.float32)
+        frame = state.frame(panel.edges[-1:] - 1, future, stretch, [0.5], None, Workers())
+        return frame.iloc[:, 2:].to_numpy()
+
+    def _plain_params(self) -> dict[str, Any]:
+        given = self.holidays
+        plain = given if isinstance(given, str | None) else holiday_table(given).to_dict("list")
+        return super()._plain_params() | {"holidays": plain}
 
     def _import_stored_classes(self) -> None:
-        import_module(f"tubeloss.series.{'tree' if self.model == 'auto' else 'network'}_refiner")
+        trees = ["tree_refiner", "members.trees"]
+        for name in trees if self.model in TREE_MODELS else ["network_refiner"]:
+            import_module(f"tubeloss.series.{name}")
 
 
 def _warn_if_pooled(state: ForecastState, level: float) -> None:
     steps = np.flatnonzero(state.calibrator.pooled_steps(level)) + 1
     if len(steps):
-        warnings.warn(
+        warn(
             f"The history is too short for exact {level * 100:g}% ranks at {len(steps)} of "
-            f"{state.model.windows.h} steps, so errors are pooled across steps and series, and "
-            "coverage is approximate.",
-            ForecastWarning,
-            stacklevel=3,
+            f"{state.model.h} steps, so errors are pooled across steps and series, and "
+            "coverage is approximate."
         )

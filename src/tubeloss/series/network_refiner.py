@@ -5,12 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from tubeloss.data.rows import sample_of
-from tubeloss.learners.base import LossSettings
+from tubeloss.learners.base import Learned, LossSettings
 from tubeloss.learners.embedding import Embedding
 from tubeloss.learners.networks.sequences import SequenceShape, SequenceTube, fit_sequence_tube
 from tubeloss.learners.networks.trainer import Examples, Schedule, plain_torch
 from tubeloss.maths.checks import Floats
 from tubeloss.maths.loss import Tube
+from tubeloss.maths.shift import equal_tail_tube
 from tubeloss.series.cases import Cases, TrainingCases
 from tubeloss.storage.records import stored
 from tubeloss.threads import Workers
@@ -18,6 +19,8 @@ from tubeloss.threads import Workers
 _HEAD = "centred"
 _MOST_CASES = 400_000
 _STOPPING_SHARE = 0.25
+# This many late origins calibrate 95% to within about a point.
+_ENOUGH_LATE = 1000
 
 
 @stored("network_refiner")
@@ -45,15 +48,25 @@ def fit_network_refiner(
     settings: LossSettings,
     rng: np.random.Generator,
     workers: Workers,
-) -> NetworkRefiner:
+) -> Learned:
+    """Train on the earlier errors, and return the tubes of the later ones."""
     h = training.y.shape[1]
-    origins = sample_of(np.flatnonzero(training.known.any(axis=1)), _MOST_CASES // h, rng)
-    cases, known = training.cases.take(origins), training.known[origins]
+    ticks = training.ticks[:, None] + np.arange(h)
+    late_share = np.clip(_ENOUGH_LATE * h**0.25 / len(ticks), 0.2, 0.5)
+    is_late = ticks > np.quantile(ticks[training.known], 1 - late_share)
+    is_early = training.known & ~is_late
+    origins = sample_of(np.flatnonzero(is_early.any(axis=1)), _MOST_CASES // h, rng)
+    cases, known = training.cases.take(origins), is_early[origins]
+    if settings.r is None and training.equal_tails:
+        errors = training.y[is_early]
+        settings = settings._replace(
+            r=equal_tail_tube(errors, settings.level, 0, np.ones(len(errors))).r
+        )
     sample = cases.X[known]
     embedding = Embedding.fit(sample[:: 1 + len(sample) // 20_000], cases.categorical)
     x = workers.map_rows(lambda i: _inputs(cases.take(i), embedding), np.arange(len(origins)), 256)
     # Training stops on the latest origins, never on random ones.
-    order = np.argsort(training.lateness[origins, 0], kind="stable")
+    order = np.argsort(training.ticks[origins], kind="stable")
     cut = max(1, int(len(order) * (1 - _STOPPING_SHARE)))
     split = order[:cut], order[min(cut, len(order) - 1) :]
     y = np.where(known, training.y[origins], 0).clip(-100, 100)
@@ -61,9 +74,12 @@ def fit_network_refiner(
     steps = int(np.clip(8 * np.sqrt(known.sum()), 150, 2000))
     schedule = Schedule(steps, batch_size=64, learning_rate=0.005, weight_decay=0.1)
     examples = Examples(x, y, known * 1.0, known * 1.0)
-    return NetworkRefiner(
-        embedding, fit_sequence_tube(shape, examples, split, schedule, settings, rng, workers)
-    )
+    network = fit_sequence_tube(shape, examples, split, schedule, settings, rng, workers)
+    refiner = NetworkRefiner(embedding, network)
+    is_held = training.known & (is_late | ~is_late[training.known].any())
+    late = is_held.any(axis=1)
+    tube = np.array(refiner.predict(training.cases.take(late), workers))[:, is_held[late]]
+    return Learned(refiner, np.flatnonzero(is_held), Tube(*tube))
 
 
 def _inputs(cases: Cases, embedding: Embedding) -> Floats:

@@ -1,7 +1,9 @@
 """Many series as one flat array. A position in it is also the origin of a forecast."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,6 +11,14 @@ from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.storage.records import require, stored
 
 _MOST_POINTS = 200_000_000
+
+
+class Block(NamedTuple):
+    """A row of ``positions`` for each series. Past a series' end, ``is_inside`` is false."""
+
+    series: Ints
+    positions: Ints
+    is_inside: Mask
 
 
 @stored("panel")
@@ -89,24 +99,29 @@ class Panel:
             self.covariates[positions],
         )
 
+    def excerpts(self, firsts: Ints, lengths: Ints) -> "Panel":
+        """Return a panel of the runs of these lengths that begin at these positions."""
+        edges = np.r_[0, np.cumsum(lengths)]
+        positions = np.arange(edges[-1]) + np.repeat(firsts - edges[:-1], lengths)
+        first_ticks = self.ticks(firsts.clip(max=len(self.y) - 1))
+        return Panel(self.y[positions], self.covariates[positions], edges, first_ticks)
+
+    def take(self, series: Ints) -> "Panel":
+        if np.array_equal(series, np.arange(len(self))):
+            return self
+        return self.excerpts(self.edges[series], self.lengths[series])
+
+    def blocks(self, most_points: int, is_wanted: Mask | bool = True) -> Iterator[Block]:
+        """Yield series of like lengths together, so that they form a matrix."""
+        lengths = self.lengths * is_wanted
+        order = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
+        lengths, start = lengths[order], 0
+        while start < len(order):
+            alike = np.searchsorted(-lengths, -lengths[start] / 2, side="right")
+            series = order[start : min(alike, start + 1 + most_points // lengths[start])]
+            steps, last = np.arange(lengths[start]), self.lengths[series, None] - 1
+            yield Block(series, self.edges[series, None] + np.minimum(steps, last), steps <= last)
+            start += len(series)
+
     def until(self, tick: int) -> "Panel":
         return Panel.of(len(self), *self.observations(self.ticks(self.observed) <= tick))
-
-    def filled(self, y: Floats, season: int) -> Floats:
-        """Bridge the gaps in ``y``, following the season before.
-
-        Origins are never in a gap, so both ends of a gap are known by the time it is used.
-        """
-        gaps, known = np.flatnonzero(np.isnan(self.y)), self.observed
-        if len(gaps) == 0:
-            return y
-        y = y.copy()
-        y[gaps] = np.interp(gaps, known, y[known])
-        before = known[np.searchsorted(known, gaps) - 1]
-        after = known[np.searchsorted(known, gaps)]
-        is_short = (self.history(before) > season) & (after - before <= season)
-        gaps, before, after = gaps[is_short], before[is_short], after[is_short]
-        progress = (gaps - before) / (after - before)
-        chord = (1 - progress) * y[before - season] + progress * y[after - season]
-        y[gaps] += y[gaps - season] - chord
-        return y

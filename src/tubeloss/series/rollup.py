@@ -84,7 +84,7 @@ def _source_clock(times: pd.Index, periods: Clock) -> Clock:
             return clock
     if not periods.is_calendar:
         return Clock.at(1, times)
-    unit = next(unit for unit, days in _RESOLUTIONS.items() if 2 * days <= periods._days_per_tick())
+    unit = next(unit for unit, days in _RESOLUTIONS.items() if 2 * days <= periods.days_per_tick())
     even = Clock.at(unit, times)
     floored = even.times(np.unique(even.ticks(times, resample=True)))
     with suppress(ValueError):

@@ -1,6 +1,7 @@
 """Find the lengths of the seasons."""
 
 import numpy as np
+import pandas as pd
 from scipy.signal import correlate, detrend, find_peaks
 
 from tubeloss.maths.checks import Floats, Ints
@@ -15,10 +16,11 @@ _COMMON = np.array([48, 52, 96, 144, 168, 288, 336, 365])
 
 def find_seasons(panel: Panel, given: int | None, usual: list[int]) -> list[int]:
     """Return up to two lengths, the main one first; ``usual`` are the calendar's."""
-    y = panel.filled(panel.y, 1)
     chosen = np.argsort(-panel.lengths, kind="stable")[: np.count_nonzero(panel.lengths > 5)]
     sample = [
-        y[panel.edges[i] : panel.edges[i + 1]][-_MOST_POINTS:]
+        pd.Series(panel.y[panel.edges[i] : panel.edges[i + 1]][-_MOST_POINTS:])
+        .interpolate(limit_direction="both")
+        .to_numpy()
         for i in chosen[:: 1 + len(chosen) // _MOST_SERIES]
     ]
     sample = [values for values in sample if np.ptp(np.diff(values)) > 1e-9 * np.abs(values).max()]
@@ -30,7 +32,7 @@ def find_seasons(panel: Panel, given: int | None, usual: list[int]) -> list[int]
         others = usual[1:]
     elif usual and not given:
         found = _strongest_period(sample)
-        others = [found] if found > 1 and main % found else []
+        others = [found] if 1 < found < longest / 4 and main % found else []
     else:
         gains = np.array([_gain_from(sample, main, int(times)) for times in _MULTIPLES])
         others = list(main * _MULTIPLES[gains > max(0.05, 0.5 * gains.max())][:1])

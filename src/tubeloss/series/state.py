@@ -1,18 +1,28 @@
 """A fitted forecaster: its history, model and calibration, and how they move forward in time."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tubeloss.calibration.steps import StepCalibrator, signed_scores
+from tubeloss.calibration.limits import resolve_limits
+from tubeloss.calibration.steps import StepCalibrator
 from tubeloss.maths.checks import Floats, Ints
-from tubeloss.maths.loss import Tube
+from tubeloss.series.distribution import evidence
 from tubeloss.series.model import ForecastModel
 from tubeloss.series.table import SeriesTable
 from tubeloss.storage.records import stored
 from tubeloss.threads import Workers
+
+
+@stored("forecast_history")
+@dataclass(frozen=True)
+class HistoryAlone:
+    """What is left of a saved forecaster whose model this release cannot run."""
+
+    table: SeriesTable
 
 
 @stored("forecast_state")
@@ -30,8 +40,8 @@ class ForecastState:
 
         Also return those values' ticks, and the stretch before each and after the last.
         """
-        old, panel, h = self.table.panel, table.panel, self.model.windows.h
-        model = self.model.covering(panel)
+        old, panel, h = self.table.panel, table.panel, self.model.h
+        model = self.model.covering(table, workers)
         # A new series' past was never forecast, so it says nothing of the calibration.
         seen_until = np.r_[
             np.where(old.lengths > 0, old.last_ticks, 2**62), np.full(len(panel) - len(old), 2**62)
@@ -44,27 +54,37 @@ class ForecastState:
         ]
         targets = panel.ticks(origins)[:, None] + np.arange(1, h + 1)
         scores: Floats = np.empty(targets.shape)
-        if len(origins):
-            tube, is_flat = model.predict(table, origins, None, workers)
-            scores = signed_scores(panel.ahead(panel.y, origins, h), tube)
-            scores[is_flat[:, None] | (targets <= seen_until[panel.series[origins], None])] = np.nan
+        # Chronos-2 is too slow for this many origins, and its scores are as large as our own.
+        own = replace(model, pretrained=None)
+        for rows, query in own.queries(table, origins, None) if len(origins) else []:
+            forecast = own.predict(query, workers)
+            scores[rows] = forecast.scores(evidence(query, forecast.habits))
+        scores[targets <= seen_until[panel.series[origins], None]] = np.nan
         calibrator, when, stretches = self.calibrator.adapted(scores, targets, self.level)
         return replace(self, table=table, model=model, calibrator=calibrator), when, stretches
 
     def frame(
         self,
         origins: Ints,
-        tube: Tube,
+        future: Floats | None,
         stretch: Floats,
         levels: list[float],
-        limits: tuple[Any, Any],
+        limits: Any,
+        workers: Workers,
     ) -> pd.DataFrame:
-        """Lay the forecasts out with Nixtla's column names."""
-        bounds = {
-            level: self.calibrator.interval(tube, level, self.level, stretch) for level in levels
-        }
-        columns = {"tube": tube.mean}
-        columns |= {f"tube-lo-{level * 100:g}": bounds[level][0] for level in reversed(levels)}
-        columns |= {f"tube-hi-{level * 100:g}": bounds[level][1] for level in levels}
-        clipped = {name: np.clip(values, *limits).ravel() for name, values in columns.items()}
-        return self.table.label(origins, np.arange(self.model.windows.h) + 1).assign(**clipped)
+        """Lay the forecasts out with Nixtla's column names. ``stretch`` may be by origin."""
+        calibrator, h, parts = self.calibrator, self.model.h, []
+        shares = {f"tube-lo-{level * 100:g}": calibrator.tails(level)[0] for level in levels[::-1]}
+        shares |= {f"tube-hi-{level * 100:g}": calibrator.tails(level)[1] for level in levels}
+        for rows, query in self.model.queries(self.table, origins, future):
+            forecast = self.model.predict(query, workers)
+            score_at = partial(
+                calibrator.score_at, stretch=np.broadcast_to(stretch, (len(origins), h))[rows]
+            )
+            columns = [forecast.mean(calibrator.score_at)]
+            columns += [forecast.quantile(share, score_at) for share in shares.values()]
+            is_automatic = isinstance(limits, str)
+            ends = (forecast.habits.floor, np.inf) if is_automatic else resolve_limits(limits, 0)
+            parts.append(np.clip(columns, *ends).reshape(len(columns), -1))
+        named = dict(zip(["tube", *shares], np.hstack(parts), strict=True))
+        return self.table.label(origins, np.arange(h) + 1).assign(**named)

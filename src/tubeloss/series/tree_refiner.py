@@ -1,4 +1,4 @@
-"""`model="auto"`: the table learners, on the errors of the first forecast."""
+"""`model="auto"`: the tables' scale and Tube learners, on the errors of the combined forecast."""
 
 from dataclasses import dataclass, replace
 
@@ -6,25 +6,23 @@ import numpy as np
 
 from tubeloss.data.folds import Folds
 from tubeloss.data.rows import Rows, sample_of
-from tubeloss.learners.base import LossSettings
+from tubeloss.learners.base import Learned, LossSettings
 from tubeloss.learners.bounds.tube import Bounds, BoundsLearner
-from tubeloss.learners.objectives import Huber
 from tubeloss.learners.plans import Boosting, Plan
-from tubeloss.learners.trees import Forest, boost
 from tubeloss.maths.checks import Floats
 from tubeloss.maths.loss import Tube
 from tubeloss.series.cases import Cases, TrainingCases
+from tubeloss.series.replay import LEARNING_FOLDS
 from tubeloss.storage.records import stored
 from tubeloss.threads import Workers
 
-_MOST_CASES = 250_000
-_TIME_BLOCKS = 8
+# From here on, finer trees pay for their time.
+_MANY_CASES = 100_000
 
 
 @stored("tree_refiner")
 @dataclass(frozen=True)
 class TreeRefiner:
-    forest: Forest
     bounds: Bounds
     n_uncertainty: int
 
@@ -34,51 +32,47 @@ class TreeRefiner:
 
     def predict(self, cases: Cases, workers: Workers) -> Tube:
         def predict(X: Floats) -> Floats:
-            centred = np.column_stack([self.forest.predict(X), X[:, : self.n_uncertainty]])
-            return np.column_stack(self.bounds.predict(X, centred))
+            return np.column_stack(self.bounds.predict(X, _centred(X, self.n_uncertainty)))
 
-        flat = workers.map_rows(predict, cases.X.reshape(-1, cases.X.shape[2]))
-        return Tube(*flat.T.reshape(4, *cases.X.shape[:2]))
+        return Tube(*workers.map_rows(predict, cases.flat).T.reshape(4, *cases.X.shape[:2]))
 
 
 def fit_tree_refiner(
-    training: TrainingCases, settings: LossSettings, rng: np.random.Generator, workers: Workers
-) -> TreeRefiner:
+    training: TrainingCases,
+    settings: LossSettings,
+    uses_trees: bool,
+    rng: np.random.Generator,
+    workers: Workers,
+) -> Learned:
     cases, h = training.cases, training.y.shape[1]
-    chosen = np.unravel_index(
-        sample_of(np.flatnonzero(training.known), _MOST_CASES, rng), training.y.shape
-    )
-    X, y, n = cases.X[chosen], training.y[chosen], len(chosen[0])
-    ones, nowhere = np.ones(n), np.zeros(n, bool)
-    rows = Rows(X, y, ones, cases.categorical, np.abs(y) > 100, nowhere)
-    # Folds are stretches of time, and every holdout is the last of them.
-    folds = Folds(
-        np.minimum(training.lateness[chosen] * _TIME_BLOCKS, _TIME_BLOCKS - 1).astype(int)
-    )
-    plan = _plan(h, training.has_few_errors)
-    objective = Huber(y, ones, ones * ~rows.is_outlier)
-    splits = folds.one_holdout(0.125 if n > _MOST_CASES / 10 else 0.25).splits(1)
-    forest, _ = boost(X, cases.categorical, objective, splits, plan.centre, rng, workers)
+    known = np.flatnonzero(training.known)
+    chosen = sample_of(known, training.most_cases, rng)
+    X, y, n = cases.flat[chosen], training.y.ravel()[chosen], len(chosen)
+    weight, folds = training.weight[chosen // h], Folds(training.folds[chosen // h])
+    rows = Rows(X, y, weight, cases.categorical, np.abs(y) > 100, np.zeros(n, bool))
+    grows_trees = uses_trees and not training.has_few_errors and bool(np.ptp(folds.ids))
     n_uncertainty = 0 if training.has_few_errors else cases.n_uncertainty
-    centred = np.column_stack([workers.map_rows(forest.predict, X), X[:, :n_uncertainty]])
-    bounds, _, _ = BoundsLearner(settings, plan).fit(rows, centred, folds, rng, workers)
-    if training.has_few_errors:
-        # A few overlapping errors say little of a bias, so only a shift that was asked for stays.
-        start = np.array([0.0, 1.0, 1.0]) if training.equal_tails else bounds.start
-        bounds = replace(bounds, start=start, mean=0.0)
-    return TreeRefiner(forest, bounds, n_uncertainty)
-
-
-def _plan(h: int, has_few_errors: bool) -> Plan:
-    # The steps of one origin err together, so a gain needs more evidence and a leaf more cases.
-    evidence, leaf_rows = 1.2 * h**0.25, 20 + 5 * h
-    lenient = max(evidence / 2.5, 1.2)
-    stages = [
-        Boosting(200, 0.1, 31, leaf_rows, ridge=10.0, block=10, evidence=lenient),
-        Boosting(150, 0.1, 24, leaf_rows, ridge=10.0, block=10, evidence=lenient),
-        Boosting(60, 0.1, 12, leaf_rows, ridge=10.0, block=10, evidence=evidence),
-    ]
-    centre, scale, tube = (
-        replace(stage, rounds=0) if has_few_errors else stage for stage in stages
+    learner = BoundsLearner(
+        settings, _plan(n, h * n / len(known), grows_trees), training.equal_tails
     )
-    return Plan(centre, scale, tube, bounds_folds=1)
+    bounds, held, tube = learner.fit(rows, _centred(X, n_uncertainty), folds, rng, workers)
+    if training.has_few_errors and training.equal_tails:
+        # A few overlapping errors say little of a skew, so only a shift that was asked for stays.
+        bounds = replace(bounds, start=np.array([0.0, 1.0, 1.0]))
+        tube = bounds.predict(X[held], _centred(X[held], 0))
+    # A past bias seldom lasts, so the point forecast stays at the members' mix.
+    return Learned(TreeRefiner(replace(bounds, mean=0.0), n_uncertainty), chosen[held], tube)
+
+
+def _centred(X: Floats, n_uncertainty: int) -> Floats:
+    return np.pad(X[:, :n_uncertainty].astype(float), [(0, 0), (1, 0)])
+
+
+def _plan(n_cases: int, repeats: float, uses_trees: bool) -> Plan:
+    """The steps of one origin err together, so a gain needs more evidence and a leaf more cases."""
+    evidence, leaf_rows = max(repeats, 1) ** 0.25, int(40 + 8 * repeats)
+    scale = Boosting(120 * uses_trees, 0.15, 16, leaf_rows, 31, 0.4, ridge=10.0, evidence=evidence)
+    if n_cases > _MANY_CASES:
+        scale = replace(scale, leaves=31, bins=63, feature_share=0.6)
+    tube = replace(scale, rounds=40 * uses_trees, leaves=8)
+    return Plan(scale, scale, tube, bounds_folds=LEARNING_FOLDS)

@@ -37,6 +37,12 @@ def migrated(plain: Any, version: int) -> Any:
     return plain
 
 
+def migrated_params(kind: str, params: dict[str, Any], version: int) -> dict[str, Any]:
+    """Give the settings that came later the values that older estimators acted on."""
+    is_old_forecaster = kind == "forecaster" and version < 4
+    return {"holidays": None, "preset": "default"} | params if is_old_forecaster else params
+
+
 def _each_record(step: Callable[[Record], None], value: Any) -> Any:
     """Apply ``step`` to a copy of every record, the innermost first."""
     if not isinstance(value, Record):
@@ -79,10 +85,6 @@ def _from_2_to_3(record: Record) -> None:
             record._thinnest_half = vars(record._calibrator).pop("thinnest_half")
         case "calibrator":
             record.groups = None
-        case "tree_refiner":
-            record.n_uncertainty = old.pop("n_signs")
-        case "windows":
-            record.forecasters = [Record(tag="smoothing", seasons=record.seasons, level_points=24)]
         case "fitted":
             record.support = _support(record.schema, record.support)
             _list_routes(record)
@@ -183,6 +185,10 @@ def _from_3_to_4(record: Record) -> None:
             record.open_slots, record.custom_offset = [], None
         case "series_table":
             record.source = record.future_rows = None
+        case "forecast_state":  # The model was of another design, and is fitted anew.
+            table = record.table
+            vars(record).clear()
+            vars(record).update(tag="forecast_history", table=table)
 
 
 _STEPS = [_from_1_to_2, _from_2_to_3, _from_3_to_4]

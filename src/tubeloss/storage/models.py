@@ -40,7 +40,7 @@ def load(path: str | os.PathLike[str]) -> Any:
             estimator.__init__(**state["params"] | {"n_jobs": None})  # It refuses unknown names.
             with np.errstate(all="ignore"):
                 require(np.isfinite(estimator._trial_prediction()).all(), "a trial prediction")
-        except (ModelFileError, ImportError):
+        except (ModelFileError, ImportError, UserWarning):
             raise
         except Exception as error:  # Anything at all can be wrong with a stranger's file.
             message = f"{path} is not a tubeloss model file, or it is damaged ({error})."

@@ -15,7 +15,7 @@ from tubeloss.learners.plans import Plan
 from tubeloss.learners.trees import Forest, boost
 from tubeloss.maths.checks import Floats, Ints
 from tubeloss.maths.loss import Tube
-from tubeloss.maths.shift import constant_tube
+from tubeloss.maths.shift import ConstantTube, constant_tube, equal_tail_tube
 from tubeloss.storage.records import stored
 from tubeloss.threads import Workers
 
@@ -44,8 +44,11 @@ class Bounds:
 
 @dataclass(frozen=True)
 class BoundsLearner:
+    """With ``equal_tails``, the tube splits at the centre and misses as often on either side."""
+
     settings: LossSettings
     plan: Plan
+    equal_tails: bool = False
 
     def fit(
         self, rows: Rows, centred: Floats, folds: Folds, rng: np.random.Generator, workers: Workers
@@ -78,7 +81,7 @@ class BoundsLearner:
 
         standard = residual / scale
         constant, starts = fit_and_cross_apply(
-            lambda i: constant_tube(standard[i], *self.settings, weight[i]),
+            lambda i: self._constant_tube(standard[i], weight[i]),
             lambda fit, i: np.tile(fit.as_start(), (len(i), 1)),
             folds,
             plan.refit_folds,
@@ -96,6 +99,11 @@ class BoundsLearner:
             first_scale, scale_forest, tube_forest, constant.as_start(), mean, constant.r
         )
         return bounds, positions[held], tube
+
+    def _constant_tube(self, errors: Floats, weight: Floats) -> ConstantTube:
+        if self.equal_tails:
+            return equal_tail_tube(errors, self.settings.level, self.settings.delta, weight)
+        return constant_tube(errors, *self.settings, weight)
 
 
 def _tube(centre: Floats, scale: Floats, start: Floats, log_stretch: Floats, mean: float) -> Tube:

@@ -4,8 +4,7 @@ Seasons are taken out, and exponential smoothing with drift is averaged over its
 likelihood. Nothing is learned across windows, so every error is out of sample.
 """
 
-import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.ndimage import uniform_filter1d
@@ -13,15 +12,11 @@ from scipy.signal import lfilter
 from scipy.special import softmax
 
 from tubeloss.maths.checks import Floats
-from tubeloss.series.local.forecaster import LocalForecast
-from tubeloss.storage.records import stored
 
 # Smoothing constants, from a nearly fixed level to a random walk.
 _GAINS = (0.03, 0.12, 0.25, 0.45, 0.7, 1.0)
 # Even the slowest gain has forgotten 99% of what lies further back.
 _LEVEL_POINTS = 150
-# The mean of this many values has a fifth of one value's noise.
-_FEWEST_LEVEL_POINTS = 24
 _TINY = 1e-30
 # Log likelihoods are scaled down before they become weights, since none of the models is true.
 _TEMPER = 0.5
@@ -35,51 +30,20 @@ _CLEAR_DRIFT = 3.0
 _CLEAR_HARMONIC = 1.2
 
 
-@stored("smoothing")
-@dataclass(frozen=True)
-class Smoothing:
-    """``level_points`` is how many of the latest values tell a series' current size."""
+class LocalForecast(NamedTuple):
+    """``forecast`` and its standard error ``scale`` are (windows, h).
 
-    seasons: list[int]
-    level_points: int
+    ``errors`` are the latest one-step errors, and ``cost`` their negative log likelihood.
+    """
 
-    @classmethod
-    def of(cls, seasons: list[int]) -> "Smoothing":
-        """Take whole seasons, so that the phase does not matter, and enough to average noise."""
-        season = seasons[0] if seasons else 1
-        return cls(seasons, season * math.ceil(_FEWEST_LEVEL_POINTS / season))
-
-    def forecast(self, windows: Floats, h: int) -> LocalForecast:
-        return _additive_or_multiplicative(windows, self.seasons, h, self.level_points)
+    forecast: Floats
+    scale: Floats
+    errors: Floats
+    cost: Floats
 
 
-def _additive_or_multiplicative(
-    windows: Floats, seasons: list[int], h: int, level_points: int
-) -> LocalForecast:
-    """Blend an additive and, where values are positive, a multiplicative forecast."""
-    plain = _smooth(windows, seasons, h)
-    # Near zero, logs turn small wobbles into large ones.
-    latest = windows[:, -max([12, *seasons]) :]
-    rows = np.flatnonzero(
-        (windows.min(axis=1) > 0) & (latest.min(axis=1) > 0.25 * latest.max(axis=1))
-    )
-    if len(rows) == 0 or windows.shape[1] < 8:
-        return plain
-    logs = np.log(windows[rows])
-    logged = _smooth(logs, seasons, h)
-    recent = logs[:, -logged.errors.shape[1] :]
-    gain = plain.cost[rows] - logged.cost - recent.sum(axis=1)
-    share = softmax(np.column_stack([gain * _TEMPER / 2, 0 * gain]), axis=1)[:, :1]
-    forecast = np.exp(np.minimum(logged.forecast, logs.max(axis=1, keepdims=True) + 3))
-    # Errors follow the level only in part: a series near zero can still jump.
-    size = forecast**0.7 * np.exp(0.3 * recent[:, -level_points:].mean(axis=1, keepdims=True))
-    restored = [forecast, logged.scale * size, logged.errors * np.exp(recent - logged.errors / 2)]
-    for ours, theirs in zip(plain, restored, strict=False):
-        ours[rows] += share * (theirs - ours[rows])
-    return plain
-
-
-def _smooth(windows: Floats, seasons: list[int], h: int) -> LocalForecast:
+def smooth(windows: Floats, seasons: list[int], h: int) -> LocalForecast:
+    """``windows`` has a row for each origin, without gaps, and ends with that origin."""
     n, last = windows.shape[1], windows[:, -1:]
     adjusted, ahead, spent = windows - last, np.zeros((len(windows), h)), np.zeros(len(windows))
     for season in (length for length in seasons if n > 2 * length):

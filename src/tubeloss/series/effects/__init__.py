@@ -1,0 +1,1 @@
+"""The effects of features, holidays and seasons: a regression whose slopes the series share."""

@@ -1,1 +1,0 @@
-"""Forecasters that see one window of one series, and nothing else."""

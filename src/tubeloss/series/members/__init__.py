@@ -1,0 +1,1 @@
+"""The forecasters whose forecasts are combined."""

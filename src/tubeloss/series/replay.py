@@ -1,0 +1,139 @@
+"""Past origins to forecast from again, and which stretch of time each fit must leave out."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from tubeloss.data.rows import sample_of
+from tubeloss.maths.checks import Floats, Ints, Mask
+from tubeloss.series.history import History, Query
+from tubeloss.series.holiday_calendar import Holidays
+from tubeloss.series.table import SeriesTable
+from tubeloss.series.transform import Transform
+
+_TOO_SHORT = "The series are too short to learn their errors from. Give 5 points or more."
+# These bound the time and memory of a fit; more gave no narrower intervals.
+_MOST_SERIES = 3000
+_MOST_POINTS, _LONGEST = 500_000, 18_000
+_FEWEST_ORIGINS = 4
+_FOLDS, LEARNING_FOLDS = 6, 3
+# The latest origins count for e to this power times as much as the earliest.
+_RECENCY = 1.5
+# The share of origins whose history is cut short, to learn how new series err, and their longest.
+_SHORT_SHARE, SHORT_POINTS = 0.06, 24
+
+
+@dataclass(frozen=True)
+class Replay:
+    """The query's folds are stretches of calendar time, in order.
+
+    The first ``n_whole`` series of its history are real, and the others short excerpts of them.
+    ``sizes`` are what followed each origin, with NaN for zeros and gaps.
+    """
+
+    query: Query
+    n_whole: int
+    sizes: Floats
+    time_shifts: Ints
+
+    @cached_property
+    def times(self) -> Ints:
+        """The ticks of the steps, on the axis that the folds divide."""
+        return self.query.ticks - self.time_shifts[self.query.series, None]
+
+    @cached_property
+    def spared(self) -> list[tuple[int, int]]:
+        """The first and last tick that each fold forecasts."""
+        ticks, folds = self.times, self.query.folds
+        return [
+            (int(ticks[folds == fold, 0].min()), int(ticks[folds == fold, -1].max()))
+            for fold in range(folds.max() + 1)
+        ]
+
+    @cached_property
+    def weight(self) -> Floats:
+        """How much each origin counts, 1 on average. Later ones are more like the future."""
+        ticks = self.times[:, 0]
+        weight = np.exp(_RECENCY * np.searchsorted(np.sort(ticks), ticks) / len(ticks))
+        return weight / weight.mean()
+
+    @property
+    def worth(self) -> float:
+        """How many separate forecasts the origins are worth, as close ones share their future."""
+        return float(1 + np.minimum(np.diff(self.query.origins) / self.query.h, 1).sum())
+
+    @property
+    def is_excerpt(self) -> Mask:
+        return self.query.series >= self.n_whole
+
+    @cached_property
+    def learning_folds(self) -> Ints:
+        """Fewer, longer folds, for what costs more to fit."""
+        return self.query.folds * LEARNING_FOLDS // (self.query.folds.max() + 1)
+
+    def splits(self) -> list[tuple[Mask, Mask]]:
+        """For each learning fold, return the cases to train on, (origins, h), and its origins."""
+        ticks, result = self.times, []
+        for fold in np.unique(self.learning_folds):
+            is_held = self.learning_folds == fold
+            first, last = ticks[is_held, 0].min(), ticks[is_held, self.query.h // 2].max()
+            result.append((((ticks < first) | (ticks > last)) & ~is_held[:, None], is_held))
+        return result
+
+    def splits_of(self, cases: Ints) -> list[tuple[Ints, Ints]]:
+        """Return the splits as places among these flat case numbers."""
+        return [
+            (np.flatnonzero(train.ravel()[cases]), np.flatnonzero(held[cases // self.query.h]))
+            for train, held in self.splits()
+        ]
+
+
+def replay_of(
+    table: SeriesTable,
+    h: int,
+    seasons: list[int],
+    holidays: Holidays,
+    most_cases: int,
+    rng: np.random.Generator,
+) -> Replay:
+    """Choose series, origins in them, and some origins to repeat with their history cut short."""
+    panel = table.panel
+    series = rng.permutation(np.flatnonzero(panel.lengths))[:_MOST_SERIES]
+    lengths = np.minimum(panel.lengths, _LONGEST)
+    series = np.sort(series[np.cumsum(lengths[series]) <= _MOST_POINTS])
+    lengths = lengths[series]
+    firsts = panel.edges[series + 1] - lengths
+    whole = panel.excerpts(firsts, lengths)
+    # Early origins see too little to be typical. Where origins abound, more of them are left out.
+    cycles, share = (3, 0.5) if lengths.sum() * h > 5 * most_cases else (2, 1 / 3)
+    warm_up = np.clip((lengths * share).astype(int), 1, cycles * max([24, *seasons]) + 1)
+    history, owner = whole.history(whole.observed), whole.series[whole.observed]
+    usable = whole.observed[(history >= warm_up[owner]) & (history < lengths[owner])]
+    if len(usable) < _FEWEST_ORIGINS:
+        raise ValueError(_TOO_SHORT)
+    origins = sample_of(usable, max(most_cases // h, 300), rng)
+    cut = sample_of(origins, int(_SHORT_SHARE * len(origins)) * (len(series) > 4), rng)
+    owner, history = whole.series[cut], whole.history(cut)
+    past = np.minimum(np.exp(rng.uniform(0, np.log(SHORT_POINTS), len(cut))).astype(int), history)
+    short = past + np.minimum(h, lengths[owner] - history)
+    both = panel.excerpts(np.r_[firsts, firsts[owner] + history - past], np.r_[lengths, short])
+    origins = np.r_[origins, both.edges[len(series) : -1] + past - 1]
+    owner = np.r_[np.arange(len(series)), owner]
+    transform = Transform.fit(whole, [*seasons, 1][0]).extended(whole).take(owner)
+    read = replace(
+        History.of(table, both, series[owner], holidays, transform), ids=np.arange(len(both))
+    )
+    covariates = both.ahead(read.panel.covariates, origins, h)
+    # Step numbers that all start alike are no shared calendar, so such series are aligned by end.
+    are_counters = not table.clock.is_calendar and np.ptp(panel.first_ticks[series]) == 0
+    shifts = whole.last_ticks[owner] * are_counters
+    folds = _time_folds(both.ticks(origins) - shifts[both.series[origins]])
+    query = Query(read, origins, covariates, folds)
+    return Replay(query, len(series), both.ahead(read.sizes, origins, h), shifts)
+
+
+def _time_folds(ticks: Ints) -> Ints:
+    """Number stretches of calendar time with about equally many origins."""
+    ranks = np.searchsorted(np.sort(ticks), ticks)
+    return np.unique(ranks * _FOLDS // len(ticks), return_inverse=True)[1]
