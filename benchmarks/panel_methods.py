@@ -71,7 +71,7 @@ def mlforecast(task, past, future):
         date_features=["hour", "dayofweek", "month"],
         target_transforms=[LocalStandardScaler()],
     )
-    windows = int(np.clip(shortest // 3 // task.h, 2, 20))
+    windows = int(np.clip(shortest // 3 // task.h, 2, 5))
     intervals = PredictionIntervals(n_windows=windows, h=task.h)
     model.fit(past, prediction_intervals=intervals, static_features=[], dropna=False)
     X_df = future if future.shape[1] > 2 else None

@@ -25,6 +25,8 @@ class Boosting:
     evidence: float = 1.0
     # On a wide table, the columns that each fold keeps.
     screened_columns: int = 24
+    # The rows from which the bins' edges are found.
+    bin_rows: int = 20_000
 
 
 @dataclass(frozen=True)

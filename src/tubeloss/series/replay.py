@@ -7,17 +7,16 @@ import numpy as np
 
 from tubeloss.data.rows import sample_of
 from tubeloss.maths.checks import Floats, Ints, Mask
+from tubeloss.series.effort import Effort
 from tubeloss.series.history import History, Query
 from tubeloss.series.holiday_calendar import Holidays
 from tubeloss.series.table import SeriesTable
 from tubeloss.series.transform import Transform
 
 _TOO_SHORT = "The series are too short to learn their errors from. Give 5 points or more."
-# These bound the time and memory of a fit; more gave no narrower intervals.
 _MOST_SERIES = 3000
-_MOST_POINTS, _LONGEST = 500_000, 18_000
 _FEWEST_ORIGINS = 4
-_FOLDS, LEARNING_FOLDS = 6, 3
+LEARNING_FOLDS = 3
 # The latest origins count for e to this power times as much as the earliest.
 _RECENCY = 1.5
 # The share of origins whose history is cut short, to learn how new series err, and their longest.
@@ -36,6 +35,7 @@ class Replay:
     n_whole: int
     sizes: Floats
     time_shifts: Ints
+    effort: Effort
 
     @cached_property
     def times(self) -> Ints:
@@ -94,14 +94,14 @@ def replay_of(
     h: int,
     seasons: list[int],
     holidays: Holidays,
-    most_cases: int,
+    effort: Effort,
     rng: np.random.Generator,
 ) -> Replay:
     """Choose series, origins in them, and some origins to repeat with their history cut short."""
-    panel = table.panel
+    panel, most_cases = table.panel, effort.cases(len(table.panel.y))
     series = rng.permutation(np.flatnonzero(panel.lengths))[:_MOST_SERIES]
-    lengths = np.minimum(panel.lengths, _LONGEST)
-    series = np.sort(series[np.cumsum(lengths[series]) <= _MOST_POINTS])
+    lengths = np.minimum(panel.lengths, effort.longest)
+    series = np.sort(series[np.cumsum(lengths[series]) <= effort.most_points])
     lengths = lengths[series]
     firsts = panel.edges[series + 1] - lengths
     whole = panel.excerpts(firsts, lengths)
@@ -128,12 +128,12 @@ def replay_of(
     # Step numbers that all start alike are no shared calendar, so such series are aligned by end.
     are_counters = not table.clock.is_calendar and np.ptp(panel.first_ticks[series]) == 0
     shifts = whole.last_ticks[owner] * are_counters
-    folds = _time_folds(both.ticks(origins) - shifts[both.series[origins]])
+    folds = _time_folds(both.ticks(origins) - shifts[both.series[origins]], effort.folds)
     query = Query(read, origins, covariates, folds)
-    return Replay(query, len(series), both.ahead(read.sizes, origins, h), shifts)
+    return Replay(query, len(series), both.ahead(read.sizes, origins, h), shifts, effort)
 
 
-def _time_folds(ticks: Ints) -> Ints:
+def _time_folds(ticks: Ints, count: int) -> Ints:
     """Number stretches of calendar time with about equally many origins."""
     ranks = np.searchsorted(np.sort(ticks), ticks)
-    return np.unique(ranks * _FOLDS // len(ticks), return_inverse=True)[1]
+    return np.unique(ranks * count // len(ticks), return_inverse=True)[1]

@@ -7,7 +7,7 @@ from scipy.signal import correlate, detrend, find_peaks
 from tubeloss.maths.checks import Floats, Ints
 from tubeloss.series.panel import Panel
 
-_MOST_SERIES = 300
+_MOST_SERIES = 100
 _MOST_POINTS = 5000
 _LONGEST = 550
 _MULTIPLES = np.arange(3, 15)

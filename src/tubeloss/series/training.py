@@ -17,6 +17,7 @@ from tubeloss.series.cases import Cases, TrainingCases
 from tubeloss.series.distribution import Distribution, Habits, evidence
 from tubeloss.series.effects.choice import anchor_terms, steady_seasons
 from tubeloss.series.effects.model import fit_effects
+from tubeloss.series.effort import EFFORTS
 from tubeloss.series.holiday_calendar import Holidays
 from tubeloss.series.members.linear import fit_linear
 from tubeloss.series.members.member import FitMember, Member, Task
@@ -36,9 +37,7 @@ TREE_MODELS = ("auto", "chronos")
 _FEW_ERRORS = 150
 # The mix is chosen on the errors that then calibrate it. This is what that saves on one forecast.
 _FLATTERY = 0.4
-# Cases to replay: the fewest, the number for each point of the table, and the most.
-_CASES = {"default": (60_000, 3, 1_000_000), "fast": (20_000, 0.5, 200_000)}
-# The bounds learn from a fifth of those, or from this many.
+# The bounds learn from a fifth of the cases, or from this many.
 _FEWEST_BOUNDS_CASES = 18_000
 # Series with up to this many values are calibrated together, and so on.
 _YOUNG_AGES = [2, 5, 11, SHORT_POINTS]
@@ -125,10 +124,10 @@ def fit_forecast_model(
 def _replay(
     table: SeriesTable, options: ForecastOptions, seasons: list[int], rng: np.random.Generator
 ) -> Replay:
-    panel, (fewest, per_point, most) = table.panel, _CASES[options.preset]
+    panel = table.panel
     ends = table.clock.times(np.array([panel.first_ticks.min(), panel.last_ticks.max()]))
-    cases = int(np.clip(per_point * len(panel.y), fewest, most))
-    return replay_of(table, options.h, seasons, Holidays.read(options.holidays, ends), cases, rng)
+    holidays = Holidays.read(options.holidays, ends)
+    return replay_of(table, options.h, seasons, holidays, EFFORTS[options.preset], rng)
 
 
 def _fit_members(

@@ -71,7 +71,9 @@ def _centred(X: Floats, n_uncertainty: int) -> Floats:
 def _plan(n_cases: int, repeats: float, uses_trees: bool) -> Plan:
     """The steps of one origin err together, so a gain needs more evidence and a leaf more cases."""
     evidence, leaf_rows = max(repeats, 1) ** 0.25, int(40 + 8 * repeats)
-    scale = Boosting(120 * uses_trees, 0.15, 16, leaf_rows, 31, 0.4, ridge=10.0, evidence=evidence)
+    scale = Boosting(
+        120 * uses_trees, 0.15, 16, leaf_rows, 31, 0.4, ridge=10.0, evidence=evidence, bin_rows=2000
+    )
     if n_cases > _MANY_CASES:
         scale = replace(scale, leaves=31, bins=63, feature_share=0.6)
     tube = replace(scale, rounds=40 * uses_trees, leaves=8)

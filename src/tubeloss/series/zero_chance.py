@@ -81,7 +81,16 @@ def fit_zero_chance(
 
         splits = replay.splits_of(rows)
         loss = Deviance("logit", y, np.ones(len(y)), signs[:, 0] + design @ slopes)
-        plan = Boosting(60, 0.15, 12, int(30 * repeats), bins=31, ridge=10.0, evidence=repeats**0.5)
+        plan = Boosting(
+            60,
+            0.15,
+            12,
+            int(30 * repeats),
+            bins=31,
+            ridge=10.0,
+            bin_rows=4000,
+            evidence=repeats**0.5,
+        )
         categorical = np.pad(is_label, (signs.shape[1], 0))
         if all(len(train) for train, _ in splits):
             forest, _ = boost(

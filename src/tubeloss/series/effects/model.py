@@ -14,7 +14,7 @@ from tubeloss.series.effects.curves import Curves
 from tubeloss.series.effects.dates import DateTerms
 from tubeloss.series.effects.design import BLOCK_CELLS, Design
 from tubeloss.series.effects.drivers import future_drivers, past_drivers
-from tubeloss.series.effects.prior import Moments, Prior
+from tubeloss.series.effects.prior import Moments, Prior, evenly
 from tubeloss.series.history import History, Query
 from tubeloss.series.panel import Block
 from tubeloss.series.replay import Replay
@@ -22,7 +22,7 @@ from tubeloss.storage.records import stored
 from tubeloss.threads import Workers
 
 # A prior is as well learned from this many series as from more.
-_PRIOR_SERIES, _REFIT_SERIES = 200, 100
+_PRIOR_SERIES, _REFIT_SERIES = 200, 60
 # A regressor that explains less than this share of the noise, where it acts, is dropped.
 _LEAST_EFFECT = 0.003
 
@@ -119,14 +119,14 @@ def fit_effects(
         for part, block in zip(parts, blocks, strict=True)
     ]
     order = np.argsort(np.concatenate([block.series for block in blocks]))
-    teachers = np.unique(np.linspace(0, replay.n_whole - 1, _PRIOR_SERIES).round().astype(int))
+    teachers = evenly(replay.n_whole, _PRIOR_SERIES)
 
     def moments(within: tuple[int, int] | None = None) -> Moments:
         joined = zip(*(part.moments(within) for part in parts), strict=True)
         return Moments(*map(np.concatenate, joined)).take(order)
 
-    first = moments().take(teachers)
-    prior = Prior.vague(first).refitted(first, design.groups, 4)
+    first, work = moments().take(teachers), replay.effort.prior_work
+    prior = Prior.vague(first).refitted(first, design.groups, 4, work)
     is_useful = prior.mean**2 + np.diag(prior.covariance) > _LEAST_EFFECT * prior.noise
     kept = np.flatnonzero(is_useful & np.einsum("ijj->j", first.gram).astype(bool))
     if len(kept) == 0:
@@ -134,14 +134,18 @@ def fit_effects(
     prior = prior.take(kept)
     parts = workers.map(lambda part: part.take(kept).reweighted(prior), parts)
     whole = moments()
-    prior = prior.refitted(whole.take(teachers), design.groups[kept], 3)
+    prior = prior.refitted(whole.take(teachers), design.groups[kept], 3, work)
     noises = prior.noises(whole)
 
     def refit(spared: tuple[int, int]) -> Floats:
         """Even the prior's variances would give away a date that all series share."""
         others = whole.without(moments(spared))
-        taught = others.take(teachers[:: 1 + len(teachers) // _REFIT_SERIES])
-        return Prior.vague(taught).refitted(taught, design.groups[kept], 4).slopes(others, noises)
+        taught = others.take(evenly(replay.n_whole, _REFIT_SERIES))
+        return (
+            Prior.vague(taught)
+            .refitted(taught, design.groups[kept], 4, work)
+            .slopes(others, noises)
+        )
 
     slopes = np.stack(workers.map(refit, replay.spared), axis=1, dtype=np.float32)
     empty = Effects(curves, terms, seasons, kept, prior, centres[:0], slopes[:0, :1])

@@ -10,6 +10,7 @@ from tubeloss.storage.records import stored
 
 # The usual noise counts for this many of a series' own rows.
 _NOISE_ROWS = 3.0
+_FEWEST_SERIES = 16
 # With this many series for each regressor, the slopes' correlations are half believed.
 _SERIES_PER_REGRESSOR = 0.5
 
@@ -59,9 +60,11 @@ class Prior:
         d = moments.gram.shape[1]
         return cls(np.zeros(d), np.eye(d) * noise, np.full(d, 4 * noise), noise)
 
-    def refitted(self, moments: Moments, groups: Ints, rounds: int) -> "Prior":
+    def refitted(self, all_moments: Moments, groups: Ints, rounds: int, work: float) -> "Prior":
         """Let the slopes' variances follow the evidence; useless regressors end with none."""
-        prior, (count, d) = self, moments.aligned.shape
+        prior, (count, d) = self, all_moments.aligned.shape
+        moments = all_moments.take(evenly(count, max(int(work / d**3), _FEWEST_SERIES)))
+        count = len(moments.rows)
         noises = prior.noises(moments)
         for done in range(rounds + 2 * (count > 10)):
             prior, own, doubt, mean_doubt = prior._solved(moments, noises)
@@ -78,7 +81,8 @@ class Prior:
                 belief = count / (count + _SERIES_PER_REGRESSOR * d)
                 covariance = belief * covariance + (1 - belief) * np.diag(np.diag(covariance))
             prior = Prior(prior.mean, covariance, shared, float(np.median(noises)))
-        return prior._solved(moments, noises)[0]
+        noises = noises if count == len(all_moments.rows) else prior.noises(all_moments)
+        return prior._solved(all_moments, noises)[0]
 
     def slopes(self, moments: Moments, noises: Floats) -> Floats:
         system = moments.gram / noises[:, None, None] + np.linalg.inv(self.covariance)
@@ -113,6 +117,11 @@ class Prior:
         spent = np.einsum("ijk,ijk->i", doubt, moments.gram) / old
         free = np.maximum(moments.rows - spent, 0)
         return (_left(moments, slopes) + _NOISE_ROWS * self.noise) / (free + _NOISE_ROWS)
+
+
+def evenly(count: int, most: int) -> Ints:
+    """Return up to ``most`` of the numbers under ``count``, evenly spread."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
 
 
 def _left(moments: Moments, slopes: Floats) -> Floats:

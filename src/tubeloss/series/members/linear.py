@@ -15,7 +15,7 @@ from tubeloss.threads import Workers
 _PENALTIES = np.r_[np.logspace(0, 5.5, 12), np.inf]
 # The share of the error that luck can save on one separate forecast.
 _LUCK = 0.4
-_MOST_ROWS = 60_000
+_SAMPLED_ROWS = 25_000
 
 
 @stored("linear_member")
@@ -81,7 +81,11 @@ def _ridge(
     X: Floats, y: Floats, weight: Floats, splits: list[tuple[Mask, Mask]], least_gain: float
 ) -> tuple[Floats, Floats]:
     """Return coefficients for each column of ``y`` and held-out predictions, or zeros."""
-    rows = sample_of(np.flatnonzero(~np.isnan(y).all(axis=1)), _MOST_ROWS, np.random.default_rng(0))
+    rows = sample_of(
+        np.flatnonzero(~np.isnan(y).all(axis=1)),
+        max(_SAMPLED_ROWS, len(y) // 12),
+        np.random.default_rng(0),
+    )
     sample, target = X[rows].astype(float), np.nan_to_num(y[rows])
     counts = ~np.isnan(y[rows]) * weight[rows, None]
     # Wild rows count for less, as under an absolute loss.

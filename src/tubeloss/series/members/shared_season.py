@@ -59,7 +59,8 @@ def _levels(windows: Floats, h: int) -> tuple[Floats, Floats]:
 
 def fit_shared_season(task: Task) -> MemberFit | None:
     terms = shared_terms(task.replay.query.history, task.terms, task.seasons)
-    if terms is None:
+    longest = task.replay.query.history.panel.lengths.max()
+    if terms is None or longest > task.replay.effort.longest_for_shared_season:
         return None
     empty, refits = fit_effects(task.replay, terms, [], task.workers)
     return MemberFit(SharedSeason(empty), SharedSeason(refits).forecast(task.reading, task.workers))

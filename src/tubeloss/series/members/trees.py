@@ -62,7 +62,9 @@ def fit_trees(task: Task) -> MemberFit | None:
 
 def _plan(n_cases: int, repeats: float) -> Boosting:
     """The steps of one origin err together, so a leaf needs more cases than for a table."""
-    plan = Boosting(120, 0.15, 31, int(15 + 2 * repeats), 31, 0.33, ridge=10.0, block=10)
+    plan = Boosting(
+        120, 0.15, 31, int(15 + 2 * repeats), 31, 0.33, ridge=10.0, block=10, bin_rows=4000
+    )
     return replace(plan, rounds=200, bins=63, feature_share=0.6) if n_cases > _MANY_CASES else plan
 
 
