@@ -6,8 +6,8 @@ import numpy as np
 
 from tubeloss.maths.checks import Floats
 
-# The place of the window's mean among the naive forecasts.
-WINDOW_MEAN = 2
+# Places among the naive forecasts.
+RECENT_MEAN, WINDOW_MEAN, WINDOW_ENDS = 1, 2, slice(3, 5)
 
 
 @dataclass(frozen=True)

@@ -58,10 +58,17 @@ def _sizes(query: Query, views: Views, seasons: list[int]) -> list[Floats]:
     guesses = [-views.effect, query.before(sizes, np.zeros(1, int)) - forecast]
     guesses += [query.in_phase(sizes, length) - forecast for length in seasons]
     if year := _year(query):
-        # Last year's step, moved by how far the latest values lie from theirs of last year.
+        # The step in earlier years, moved by how far the latest values lie from theirs.
         recent = np.arange(max(min(seasons, default=1) % year, 4))
-        growth = mean_of_known(query.before(sizes, recent) - query.before(sizes, recent + year))
-        guesses.append(query.in_phase(sizes, year) + growth - forecast)
+        now = query.before(sizes, recent)
+        years = [
+            query.in_phase(sizes, year, back)
+            + mean_of_known(now - query.before(sizes, recent + back * year))
+            for back in (1, 2, 3)
+        ]
+        # The median does not repeat one year's storm. The forecast votes for the years unknown.
+        votes = np.where(np.isnan(years), forecast, years)
+        guesses += [years[0] - forecast, np.median(votes, axis=0) - forecast]
     return guesses
 
 

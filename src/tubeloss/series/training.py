@@ -33,7 +33,8 @@ from tubeloss.threads import Workers
 logger = logging.getLogger(__name__)
 
 TREE_MODELS = ("auto", "chronos")
-# With fewer origins than this, times the root of the horizon, only a constant tube is learned.
+# With fewer separate forecasts than this, over the root of the horizon, only
+# a constant tube is learned.
 _FEW_ERRORS = 150
 # The mix is chosen on the errors that then calibrate it. This is what that saves on one forecast.
 _FLATTERY = 0.4
@@ -65,9 +66,9 @@ def member_fitters(uses_trees: bool) -> list[FitMember]:
     if not uses_trees:
         return [fit_shared_season, fit_linear]
     # Imported here so that a network's process never holds LightGBM too.
-    from tubeloss.series.members.trees import fit_trees
+    from tubeloss.series.members.trees import fit_correcting_trees, fit_direct_trees
 
-    return [fit_shared_season, fit_linear, fit_trees]
+    return [fit_shared_season, fit_linear, fit_correcting_trees, fit_direct_trees]
 
 
 def fit_forecast_model(
@@ -161,7 +162,9 @@ def _training_cases(
         replay.times[:, 0],
         replay.weight,
         max(_FEWEST_BOUNDS_CASES, int(share * is_known.sum())),
-        has_few_errors=bool(is_known.any(axis=1).sum() < _FEW_ERRORS * options.h**0.5),
+        has_few_errors=bool(
+            replay.worth * is_known.any(axis=1).mean() * options.h**0.5 < _FEW_ERRORS
+        ),
         equal_tails=options.equal_tails and options.settings.r is None,
     )
 

@@ -10,8 +10,10 @@ from tubeloss.threads import Workers
 LONGEST_HORIZON = 2000
 # A chunk of this many values stays in the processor's cache.
 _CHUNK_CELLS = 150_000
-# A spike is this many times as high as a window's large (90th percentile) changes.
-_SPIKE = 10.0
+# A spike and a step are this many times as high as a window's large (90th percentile) changes.
+_SPIKE, _STEP = 10.0, 6.0
+# The values that must follow a step before it is taken to last.
+_LASTING = 5
 
 
 def map_windows(
@@ -39,7 +41,7 @@ def map_windows(
 
     def read_chunk(chunk: tuple[Ints, int]) -> tuple[Floats, ...]:
         windows = values[ends[chunk[0], None] + np.arange(1 - chunk[1], 1)]
-        return read(_without_spikes(windows, seasons))
+        return read(_without_accidents(windows, seasons))
 
     order = np.argsort(np.concatenate([rows for rows, _ in chunks]))
     return [
@@ -55,19 +57,30 @@ def _sizes(seasons: list[int]) -> Ints:
     return np.unique(sizes[sizes <= longest]).astype(int)
 
 
-def _without_spikes(windows: Floats, seasons: list[int]) -> Floats:
-    """Bridge lone wild values, which would swell the scale for as long as they are in view."""
+def _without_accidents(windows: Floats, seasons: list[int]) -> Floats:
+    """Take out a lone spike or step, which would swell the scale for as long as it is in view."""
     if windows.shape[1] < 30:
         return windows
+    usual = np.quantile(np.abs(np.diff(windows)), 0.9, axis=1, keepdims=True)
+    usual[usual == 0] = np.inf
+    _bridge_spikes(windows, usual, seasons)
     changes = np.diff(windows)
-    usual = np.quantile(np.abs(changes), 0.9, axis=1, keepdims=True)
+    is_step = np.abs(changes) > _STEP * usual
+    is_step &= is_step.sum(axis=1, keepdims=True) == 1
+    is_step[:, -_LASTING:] = False
+    rows = np.flatnonzero(is_step.any(axis=1))
+    windows[rows, :-1] += np.cumsum((changes * is_step)[rows, ::-1], axis=1)[:, ::-1]
+    return windows
+
+
+def _bridge_spikes(windows: Floats, usual: Floats, seasons: list[int]) -> None:
+    changes = np.diff(windows)
     rise, fall = changes[:, :-1], -changes[:, 1:]
     height = np.where(rise * fall > 0, np.minimum(np.abs(rise), np.abs(fall)), 0)
-    is_spike = (height > _SPIKE * usual) & (usual > 0)
+    is_spike = height > _SPIKE * usual
     for season in seasons:  # What comes back each season belongs to it.
         is_spike[:, season:] &= height[:, :-season] < height[:, season:] / 4
         is_spike[:, :-season] &= height[:, season:] < height[:, :-season] / 4
-    # Several spikes are the series' nature, as in sales of a slow item.
+    # Several spikes are the series' nature.
     rows, columns = np.nonzero(is_spike & (is_spike.sum(axis=1, keepdims=True) <= 2))
     windows[rows, columns + 1] = (windows[rows, columns] + windows[rows, columns + 2]) / 2
-    return windows

@@ -16,10 +16,11 @@ YEAR = 365.25
 LONGEST_SHARED_SEASON = 60
 _HARMONICS = 8
 _WEEKS = 52
-# The days of the year come first among the dates, then those of the month, then its last day.
-_YEAR_DATES, _DATES = 12 * 31, 12 * 31 + 32
-_MOST_DATES = 24
-# In standard errors, without the date's largest surprise, so that one storm makes no season.
+# Dates are numbered in this order: the days of the year, such as 25 December; a month's weekdays,
+# such as November's fourth Thursday or May's last Monday; the days of the month; its last day.
+_FIRST_WEEKDAY, _FIRST_MONTHLY = 12 * 31, 12 * 31 + 12 * 6 * 7
+_MOST_DATES = 32
+# In standard errors.
 _CLEAR_DATE = 2.7
 
 
@@ -79,26 +80,32 @@ class DateTerms:
     def with_dates(self, span: "Span", surprise: Floats) -> "DateTerms":
         """Add the dates on which the series surprise again and again. ``surprise`` is by tick."""
         is_known = ~np.isnan(surprise)
+        for flags in span.around_holidays():  # Those days have their own terms.
+            is_known &= ~flags.any(axis=0)
         if is_known.sum() < 20:
             return self
         _, first, day = np.unique(span.days[is_known], return_index=True, return_inverse=True)
         left = np.bincount(day, surprise[is_known]) / np.bincount(day)
         left -= pd.Series(left).rolling(15, 1, center=True).median().to_numpy()
         dates, noise = span.dates[is_known][first], np.quantile(np.abs(left), 0.68) + 1e-12
-        rows, columns = np.nonzero(dates >= (0 if self.has_year else _YEAR_DATES))
+        rows, columns = np.nonzero(dates >= (0 if self.has_year else _FIRST_MONTHLY))
         date, chosen = dates[rows, columns], []
-        count = np.bincount(date, minlength=_DATES)
-        for _ in range(_MOST_DATES):
-            total = np.bincount(date, left[rows], _DATES)
-            largest = np.zeros(_DATES)
-            np.maximum.at(largest, date, left[rows] * np.sign(total[date]))
-            clarity = (np.abs(total) - largest) / np.sqrt(np.maximum(count - 1, 1)) / noise
+        kinds, count = np.unique(date, return_counts=True)
+        ends, doubted = np.cumsum(count), (count - 1) // 3
+        for _ in range(_MOST_DATES * bool(len(date))):
+            # Two thirds of a date's surprises must agree, so that a storm or two make no season.
+            ranked = left[rows][np.lexsort((left[rows], date))]
+            agreed = np.maximum(ranked[ends - count + doubted], 0) + np.minimum(
+                ranked[ends - 1 - doubted], 0
+            )
+            clarity = np.abs(agreed) * np.sqrt(count - 1) / noise
             best = int(np.argmax(clarity))
             if clarity[best] < _CLEAR_DATE:
                 break
-            chosen.append(best)
-            left[rows[date == best]] -= total[best] / count[best]
-        return replace(self, dates=np.array(chosen, int))
+            # Where the fourth Monday has always been the last, the two share the effect.
+            chosen += list(kinds[clarity == clarity[best]][:2])
+            left[rows[date == kinds[best]]] = 0
+        return replace(self, dates=np.array(chosen[:_MOST_DATES], int))
 
 
 @dataclass(frozen=True)
@@ -124,7 +131,14 @@ class Span:
         days, is_covered = self._covered(0)
         times = pd.DatetimeIndex(days.ravel().astype("datetime64[D]"))
         month, day = times.month.to_numpy() - 1, times.day.to_numpy() - 1
-        kinds = [month * 31 + day, _YEAR_DATES + day, np.where(times.is_month_end, _DATES - 1, -1)]
+        weekday = _FIRST_WEEKDAY + (month * 7 + times.day_of_week.to_numpy()) * 6
+        kinds = [
+            month * 31 + day,
+            weekday + day // 7,
+            np.where(day + 7 >= times.days_in_month, weekday + 5, -1),
+            _FIRST_MONTHLY + day,
+            np.where(times.is_month_end, _FIRST_MONTHLY + 31, -1),
+        ]
         return np.hstack([np.where(is_covered, kind.reshape(days.shape), -1) for kind in kinds])
 
     def around_holidays(self) -> list[Mask]:

@@ -1,4 +1,4 @@
-"""The call into Chronos-2, which runs in a process of its own."""
+"""The call into Chronos-2, which can run in a process of its own."""
 
 from functools import cache
 from typing import Any
@@ -12,10 +12,10 @@ SHARES = [0.01, *(step / 20 for step in range(1, 20)), 0.99]
 
 def chronos_quantiles(inputs: list[dict[str, Any]], h: int, threads: int) -> Any:
     """Return (inputs, h, shares)."""
-    import torch
+    from tubeloss.learners.networks.trainer import plain_torch
 
-    torch.set_num_threads(threads)
-    quantiles, _ = _pipeline().predict_quantiles(inputs, h, SHARES, batch_size=64)
+    with plain_torch(threads):
+        quantiles, _ = _pipeline().predict_quantiles(inputs, h, SHARES, batch_size=64)
     return np.array([each[0].numpy() for each in quantiles], float)
 
 

@@ -3,12 +3,14 @@
 It is too slow to replay from every origin, so its weight and the mix's width come from a sample.
 """
 
+import sys
 from dataclasses import dataclass
+from functools import cache
 from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
-from joblib.externals.loky import get_reusable_executor
+from joblib.externals.loky import ProcessPoolExecutor
 
 from tubeloss.calibration.steps import signed_scores
 from tubeloss.extras import needs_extra
@@ -21,6 +23,8 @@ from tubeloss.series.members.chronos_process import SHARES, chronos_quantiles
 from tubeloss.storage.records import stored
 from tubeloss.threads import Workers
 
+# On macOS, torch and LightGBM crash in one process.
+_NEEDS_OWN_PROCESS = sys.platform == "darwin"
 _CONTEXT, _PATCH = 1024, 16
 # The patches that the sample may hold in all, each a few milliseconds of work.
 _MOST_PATCHES = 6000
@@ -82,9 +86,11 @@ def _mix(ours: Tube, theirs: Tube, weight: float) -> Tube:
 
 
 def _chronos_tube(query: Query, own: Distribution, level: float, workers: Workers) -> Tube:
-    # In a process of its own, as torch and LightGBM crash together on macOS.
-    executor = get_reusable_executor(1, timeout=300)
-    quantiles = executor.submit(chronos_quantiles, _inputs(query), query.h, workers.count).result()
+    arguments = _inputs(query), query.h, workers.count
+    if _NEEDS_OWN_PROCESS:
+        quantiles = _own_process().submit(chronos_quantiles, *arguments).result()
+    else:
+        quantiles = chronos_quantiles(*arguments)
     # Its quantiles include the zeros, and a tube is for the other values.
     zero = own.zero_chance.clip(max=0.9)
     middle, *ends = (
@@ -94,6 +100,11 @@ def _chronos_tube(query: Query, own: Distribution, level: float, workers: Worker
     theirs = Tube(np.minimum(ends[0], middle), middle, np.maximum(ends[1], middle), middle)
     # Where zeros are common, too few of its quantiles are left to tell the sizes.
     return Tube(*np.where((zero < 0.5) & np.isfinite(theirs).all(axis=0), theirs, own.tube))
+
+
+@cache
+def _own_process() -> Any:
+    return ProcessPoolExecutor(1, timeout=300)
 
 
 def _at(quantiles: Floats, share: Floats) -> Floats:

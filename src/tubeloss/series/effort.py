@@ -1,0 +1,37 @@
+"""How much work each preset puts into a fit. More gave no narrower intervals for its time."""
+
+from typing import NamedTuple
+
+
+class Effort(NamedTuple):
+    """Cases are replayed steps: ``cases_per_point`` of the table, between two limits."""
+
+    fewest_cases: int
+    cases_per_point: float
+    most_cases: int
+    # Of each series, and of all together, the latest points that are learned from.
+    longest: int
+    most_points: int
+    folds: int
+    # Operations for one round of learning the effects' prior.
+    prior_work: float
+    # On longer series, each one's own season is nearly as good as a shared one.
+    longest_for_shared_season: int
+
+    def cases(self, n_points: int) -> int:
+        return int(min(max(self.cases_per_point * n_points, self.fewest_cases), self.most_cases))
+
+
+EFFORTS = {
+    "default": Effort(
+        60_000,
+        3,
+        1_000_000,
+        18_000,
+        500_000,
+        6,
+        8e6,
+        18_000,
+    ),
+    "fast": Effort(20_000, 0.5, 200_000, 3000, 100_000, 3, 2e6, 400),
+}
