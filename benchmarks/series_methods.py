@@ -23,9 +23,12 @@ class QuantilePair:
     r = 0.5
 
     def predict(self, cases, workers):
-        ends = [side.predict(cases, workers).lower for side in (self.lower, self.upper)]
-        middle, half = np.mean(ends, axis=0), np.maximum(np.ptp(ends, axis=0), 0.3) / 2
-        return Tube(middle - half, middle, middle + half, middle)
+        return between([side.predict(cases, workers).lower for side in (self.lower, self.upper)])
+
+
+def between(ends):
+    middle, half = np.mean(ends, axis=0), np.maximum(np.ptp(ends, axis=0), 0.3) / 2
+    return Tube(middle - half, middle, middle + half, middle)
 
 
 class HeadForecaster(TubeForecaster):
@@ -43,7 +46,10 @@ class HeadForecaster(TubeForecaster):
             with patch("tubeloss.series.network_refiner._HEAD", head):
                 fits.append(fit_network_refiner("lstm", training, settings, rng, workers))
         TRAINING_SECONDS.append(time.perf_counter() - start)
-        return fits[0] if len(fits) == 1 else QuantilePair(*fits)
+        if len(fits) == 1:
+            return fits[0]
+        pair = QuantilePair(*(fit.model for fit in fits))
+        return fits[0]._replace(model=pair, tube=between([fit.tube.lower for fit in fits]))
 
 
 def tubeloss(train, test, h, seasons, model="auto", heads=None):

@@ -18,7 +18,7 @@ from tubeloss.storage.migrations import ModelFileError
 ODD_NUMBERS = [0, 1, -1, 2, 3, 63, -64, 1000, 10**6, 10**9, 2**31, -(2**40), 10**30, 0.5]
 
 
-def check_altered_files(name, folder, rounds=60, source=ROOT / "tests/released"):
+def check_altered_files(name, folder, rounds=60, source=ROOT / "tests/released", strictness=0.3):
     """Each is refused at opening, predicts, or raises a ValueError. None may crash or hang."""
     rows = pd.read_csv(source / f"{name}.csv")
     if "town" in rows:
@@ -39,7 +39,7 @@ def check_altered_files(name, folder, rounds=60, source=ROOT / "tests/released")
                     model.predict(rows)
                 else:
                     model.predict_frame(rows, flag_far=True)
-    assert 0.3 * rounds < refused < rounds
+    assert strictness * rounds < refused < rounds
 
 
 def altered(path, rng):

@@ -104,3 +104,17 @@ def test_a_history_too_short_for_the_backtest(run, horizon, said, on_page):
     assert len(table(output)) == horizon
     assert said in output.err
     assert on_page in Path("r.html").read_text("utf-8")
+
+
+def test_holidays_by_code_or_from_a_file(run):
+    days = pd.date_range("2021-01-01", "2023-07-01")
+    fairs = pd.to_datetime(["2021-03-09", "2021-09-22", "2022-05-05", "2023-01-17", "2023-07-03"])
+    y = 100 + 50 * days.isin(fairs) - 50 * ((days.month == 7) & (days.day == 4))
+    y += np.random.default_rng(0).integers(-2, 3, len(days))
+    pd.DataFrame({"day": days, "y": y}).to_csv("sales.csv", index=False)
+    listed = pd.DataFrame({"ds": fairs, "holiday": "Fair"})
+    listed.to_csv("fairs.csv", index=False, sep=";", date_format="%d.%m.%Y")
+    command = "forecast sales.csv --time day --target y --horizon 3 --preset fast --holidays"
+    assert table(run(f"{command} fairs.csv"))["tube"][1] == pytest.approx(150, abs=8)
+    assert table(run(f"{command} US"))["tube"].to_numpy() == pytest.approx([100, 100, 50], abs=8)
+    assert "ISO code" in run(f"{command} Narnia", code=1).err

@@ -194,6 +194,7 @@ def test_bad_tables(change, message):
         {"h": 0},
         {"model": "arima"},
         {"tails": "left"},
+        {"preset": "paper"},
         {"confidence_level": 95},
         {"freq": "often"},
         {"missing": 0},
@@ -451,5 +452,5 @@ def test_last_rows_without_a_target_are_the_future(tmp_path):
         read(table)
 
 
-def test_a_forecaster_of_format_3_keeps_its_forecast():
+def test_a_forecaster_of_format_3_is_refitted():
     check_released_forecaster("forecaster-3")

@@ -47,7 +47,7 @@ def test_random_walks_in_a_panel():
 def test_single_random_walks(points):
     covered, steps = [], np.sqrt(np.arange(1, 13))
     for y in np.random.default_rng(1).normal(size=(60, 1, points)).cumsum(axis=2):
-        lower, upper = band(fit(y, 12, limits=None).predict(), (12,)) - y[0, -1]
+        lower, upper = band(fit(y, 12, limits=None, n_jobs=1).predict(), (12,)) - y[0, -1]
         covered.append(norm.cdf(upper / steps) - norm.cdf(lower / steps))
     assert np.mean(covered, axis=0) == pytest.approx(0.95, abs=0.025)
 

@@ -60,7 +60,7 @@ def test_released_files_still_give_their_intervals(name):
     check_released_file(name)
 
 
-def test_released_forecaster_still_gives_its_forecast():
+def test_released_forecaster_is_refitted():
     check_released_forecaster("forecaster")
 
 
@@ -134,9 +134,15 @@ def test_own_estimator_points_to_joblib(houses, tmp_path):
     assert np.array_equal(reloaded.predict_interval(houses[0]), model.predict_interval(houses[0]))
 
 
-@pytest.mark.parametrize("name", ["table", "table-2", "dated-2", "kernel", "forecaster"])
+@pytest.mark.parametrize("name", ["table", "table-2", "dated-2", "kernel"])
 def test_altered_content_with_valid_checksums(name, tmp_path):
     check_altered_files(name, tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore:This forecaster was saved")
+def test_altered_content_of_a_forecaster_that_is_refitted(tmp_path):
+    """Much of such a file is a model that is not read, so fewer changes matter."""
+    check_altered_files("forecaster", tmp_path, rounds=24, strictness=0.1)
 
 
 def test_altered_content_of_a_model_with_every_kind_of_route(tmp_path):

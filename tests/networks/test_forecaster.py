@@ -22,5 +22,5 @@ def test_short_series_and_the_seed():
     assert (first["tube-hi-95"] - first["tube-lo-95"]).between(2, 12).all()
 
 
-def test_released_file_still_gives_its_forecast():
+def test_released_file_is_refitted():
     check_released_forecaster("lstm")

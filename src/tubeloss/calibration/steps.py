@@ -135,15 +135,20 @@ def _worth(scores: Floats, step: int, origins: Ints, ticks: Ints) -> tuple[float
     # As for a sum over a sliding window, whose length the likeness of neighbours gives.
     window = min(step + 1, 1 / max(1 - likeness, 1e-3)) if pairs.sum() > 5 else step + 1
     overlap = 1 + 2 / 3 * max(window - 1, 0)
+    return overlap, separate_errors(errors, origins, ticks, overlap)
+
+
+def separate_errors(errors: Floats, origins: Ints, ticks: Ints, overlap: float) -> float:
+    """Return how many errors these are worth, as close origins and one date's series err alike."""
     dates, date, counts = np.unique(ticks, return_inverse=True, return_counts=True)
     by_series, by_date = (
         1 + np.minimum(np.diff(each) / overlap, 1).sum() for each in (origins, dates)
     )
-    # Misses on one date are about as correlated as the square of the errors' correlation.
     products = (np.bincount(date, errors) ** 2).sum() - errors @ errors
-    together = max(products / max(counts @ (counts - 1), 1) / (np.mean(errors**2) + 1e-300), 0)
-    shared = min(together, 1) ** 2
-    return overlap, 1 / ((1 - shared) / by_series + shared / by_date)
+    together = products / max(counts @ (counts - 1), 1) / (np.mean(errors**2) + 1e-300)
+    # Misses are about as correlated as the square of the errors' correlation.
+    shared = np.clip(together, 0, 1) ** 2
+    return float(1 / ((1 - shared) / by_series + shared / by_date))
 
 
 def _quantiles(scores: Floats, independent: Floats, by_origin: Floats, is_centred: bool) -> Floats:

@@ -19,6 +19,7 @@ from tubeloss.threads import Workers
 _HEAD = "centred"
 _MOST_CASES = 400_000
 _STOPPING_SHARE = 0.25
+_PLAIN_TUBE = np.array([-2.0, 0.0, 2.0, 0.0])
 # This many late origins calibrate 95% to within about a point.
 _ENOUGH_LATE = 1000
 
@@ -26,8 +27,11 @@ _ENOUGH_LATE = 1000
 @stored("network_refiner")
 @dataclass(frozen=True)
 class NetworkRefiner:
+    """The network's tube counts for the share ``belief``, and a plain one for the rest."""
+
     embedding: Embedding
     network: SequenceTube
+    belief: float
 
     @property
     def r(self) -> float:
@@ -39,7 +43,7 @@ class NetworkRefiner:
 
         with plain_torch(1):
             tubes = workers.map_rows(predict, np.arange(len(cases.X)), 256)
-        return Tube(*np.moveaxis(tubes, -1, 0))
+        return Tube(*np.moveaxis(_PLAIN_TUBE + self.belief * (tubes - _PLAIN_TUBE), -1, 0))
 
 
 def fit_network_refiner(
@@ -75,7 +79,7 @@ def fit_network_refiner(
     schedule = Schedule(steps, batch_size=64, learning_rate=0.005, weight_decay=0.1)
     examples = Examples(x, y, known * 1.0, known * 1.0)
     network = fit_sequence_tube(shape, examples, split, schedule, settings, rng, workers)
-    refiner = NetworkRefiner(embedding, network)
+    refiner = NetworkRefiner(embedding, network, 0.4 if training.has_few_errors else 1.0)
     is_held = training.known & (is_late | ~is_late[training.known].any())
     late = is_held.any(axis=1)
     tube = np.array(refiner.predict(training.cases.take(late), workers))[:, is_held[late]]

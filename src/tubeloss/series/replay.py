@@ -59,11 +59,6 @@ class Replay:
         return weight / weight.mean()
 
     @property
-    def worth(self) -> float:
-        """How many separate forecasts the origins are worth, as close ones share their future."""
-        return float(1 + np.minimum(np.diff(self.query.origins) / self.query.h, 1).sum())
-
-    @property
     def is_excerpt(self) -> Mask:
         return self.query.series >= self.n_whole
 

@@ -57,6 +57,11 @@ class ForecastOptions(NamedTuple):
     refine: Callable[[TrainingCases], tuple[Learned, float]]
 
     @property
+    def is_centred(self) -> bool:
+        """Whether the tube is asked for no shift."""
+        return self.equal_tails and self.settings.r is None
+
+    @property
     def uses_trees(self) -> bool:
         return self.model in TREE_MODELS and self.preset != "fast"
 
@@ -97,7 +102,7 @@ def fit_forecast_model(
     )
 
     logger.info("Calibrating")
-    calibrator, young_stretch = _calibrate(replay, held_out, errors, options)
+    calibrator, young_stretch = _calibrate(task, held_out, errors, options)
     model = ForecastModel(
         options.h,
         found,
@@ -153,6 +158,7 @@ def _training_cases(
     is_known = ~np.isnan(errors)
     if not is_known.any():  # No series has ever varied, so any tube will do.
         errors = np.ones(errors.shape) * (-1) ** np.arange(len(errors))[:, None]
+    separate = np.minimum(np.diff(replay.query.origins[is_known.any(axis=1)]) / options.h, 1).sum()
     # Chronos-2 is weighed on whole origins, so all of their steps need held-out tubes.
     share = 1 if options.model == "chronos" else 0.2
     return TrainingCases(
@@ -162,23 +168,24 @@ def _training_cases(
         replay.times[:, 0],
         replay.weight,
         max(_FEWEST_BOUNDS_CASES, int(share * is_known.sum())),
-        has_few_errors=bool(
-            replay.worth * is_known.any(axis=1).mean() * options.h**0.5 < _FEW_ERRORS
-        ),
-        equal_tails=options.equal_tails and options.settings.r is None,
+        has_few_errors=bool(separate * options.h**0.5 < _FEW_ERRORS),
+        equal_tails=options.is_centred,
     )
 
 
 def _calibrate(
-    replay: Replay, held_out: Distribution, errors: Floats, options: ForecastOptions
+    task: Task, held_out: Distribution, errors: Floats, options: ForecastOptions
 ) -> tuple[StepCalibrator, Floats]:
     """Calibrate on the real series. The excerpts tell how much wider young series must be."""
-    query, level = replay.query, options.settings.level
+    replay, query, level = task.replay, task.replay.query, options.settings.level
     scores, real = signed_scores(errors, held_out.tube), ~replay.is_excerpt
-    scores *= 1 + _FLATTERY / replay.worth
-    is_centred = options.equal_tails and options.settings.r is None and options.model in TREE_MODELS
+    scores *= 1 + _FLATTERY / task.worth
     calibrator = StepCalibrator.fit(
-        scores[real], query.origins[real], replay.times[real, 0], replay.weight[real], is_centred
+        scores[real],
+        query.origins[real],
+        replay.times[real, 0],
+        replay.weight[real],
+        options.is_centred,
     )
     if not options.equal_tails:
         calibrator = replace(

@@ -130,7 +130,7 @@ def _features(
         in_phase = (np.nansum(past, axis=0) + shares[0]) / ((past >= 0).sum(axis=0) + 1)
         columns.append(odds(in_phase) - own)
     columns += [np.minimum(size, 3), size - size.mean(axis=1, keepdims=True)]
-    dates: list[Any] = [query.calendar()]
+    dates: list[Any] = [np.zeros((*size.shape, 1)), query.calendar()]  # There may be no others.
     if history.holidays.names:
         dates.append(np.isin(history.days(query.ticks), history.holidays.days)[..., None])
     static = np.repeat(history.static[query.series, None], query.h, axis=1)
@@ -140,8 +140,7 @@ def _features(
 
 
 def _design(signs: Floats, given: Floats, embedding: Embedding) -> Floats:
-    coded = embedding.transform(given) if given.shape[1] else np.zeros((len(given), 1))
-    return np.column_stack([signs, np.ones(len(signs)), coded])
+    return np.column_stack([signs, np.ones(len(signs)), embedding.transform(given)])
 
 
 def _logistic(design: Floats, y: Floats, offset: Floats, penalty: Floats) -> Floats:

@@ -39,7 +39,7 @@ class Linear:
 def fit_linear(task: Task) -> MemberFit | None:
     reading, weights, splits = task.reading, task.weights(), task.replay.splits()
     start, h, weight = mixed(reading.earlier, weights), task.y.shape[1], task.replay.weight
-    least_gain = _LUCK / np.sqrt(task.replay.worth)
+    least_gain = _LUCK / np.sqrt(task.worth)
     rivals = _rivals(reading, start)
     by_case = [(train.ravel(), np.repeat(held, h)) for train, held in splits]
     on_rivals, correction = _ridge(

@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from tubeloss.calibration.steps import separate_errors
 from tubeloss.learners.centre.stacking import stacking_weights
 from tubeloss.maths.checks import Floats
 from tubeloss.series.anchor import Views
@@ -53,6 +54,12 @@ class Task(NamedTuple):
     terms: DateTerms
     rng: np.random.Generator
     workers: Workers
+
+    @property
+    def worth(self) -> float:
+        """How many separate forecasts the replay is worth."""
+        query, errors = self.replay.query, np.tanh(np.nan_to_num(self.y[:, 0]))
+        return separate_errors(errors, query.origins, self.replay.times[:, 0], query.h)
 
     def weights(self) -> Floats:
         """Return a mix of the members so far, near the one that erred least."""
