@@ -38,6 +38,8 @@ class ZeroChance:
 
     def predict(self, query: Query, size: Floats, workers: Workers) -> Floats:
         """``size`` is each step's forecast if it is not zero, as a logarithm."""
+        if self.share == 0 and query.history.panel.y.all():
+            return np.zeros(size.shape)
         signs, given = _features(query, size, self.share, self.seasons)
         odds = signs[:, 0].astype(float)
         if self.embedding:

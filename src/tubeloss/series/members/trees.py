@@ -41,8 +41,8 @@ def fit_correcting_trees(task: Task) -> MemberFit | None:
 
 
 def fit_direct_trees(task: Task) -> MemberFit | None:
-    """These trees know nothing of the other members, and so err in other ways."""
-    return _fit(task, None)
+    """These know nothing of the others, and so err in other ways. That pays on few cases."""
+    return _fit(task, None) if task.y.size < 3 * _MANY_CASES else None
 
 
 def _fit(task: Task, weights: Floats | None) -> MemberFit | None:
