@@ -15,6 +15,7 @@ import tubeloss
 from tests.altered_files import check_altered_files
 from tests.helpers import long_table
 from tubeloss import TubeForecaster
+from tubeloss.series.holiday_calendar import Holidays
 from tubeloss.series.members import chronos_process, pretrained
 
 pytestmark = [
@@ -43,8 +44,12 @@ def test_counts_get_their_own_quantiles_and_mean(preset):
     out = held_out(long_table(y), 7, preset=preset)
     assert (out[["lo", "hi"]] % 1 == 0).all(axis=None)
     means = out.groupby(np.repeat(rates, 7))[["lo", "tube", "hi"]].mean()
-    truth = poisson.ppf([0.025, 0.975], means.index.to_numpy()[:, None])
-    assert means[["lo", "hi"]].to_numpy() == pytest.approx(truth, abs=1)
+    best = np.diff(poisson.ppf([0.025, 0.975], means.index.to_numpy()[:, None]))[:, 0]
+    assert (means["hi"] - means["lo"] <= 1.1 * best + 0.5).all()
+    held = poisson.cdf(out["hi"], np.repeat(rates, 7)) - poisson.cdf(
+        out["lo"] - 1, np.repeat(rates, 7)
+    )
+    assert (held.reshape(4, -1).mean(axis=1) > 0.945).all()
     assert means["tube"].to_numpy() == pytest.approx(means.index, rel=0.12, abs=0.03)
 
 
@@ -106,6 +111,12 @@ def test_a_moving_holiday_and_the_day_before(easter, is_own):
     assert out["width"].median() < 26
 
 
+def test_a_lunar_holiday_keeps_its_name_when_its_date_is_an_estimate():
+    calendar = Holidays.read("SA", pd.to_datetime(["2020-01-01", "2024-01-01"]))
+    years = np.bincount(calendar.codes)[calendar.names.index("Eid al-Fitr Holiday")]
+    assert years > 50
+
+
 def test_a_model_keeps_its_holidays(easter, tmp_path, monkeypatch):
     df, own = easter
     for given_ in (own, "DE"):
@@ -123,6 +134,7 @@ def test_a_model_keeps_its_holidays(easter, tmp_path, monkeypatch):
         ("Narnia", "D", "ISO code.*'Narnia'"),
         ("DE-XX", "D", "ISO code.*'DE-XX'"),
         (["2020-01-06"], "D", "data frame with the columns"),
+        (holidays.US(), "D", "such as 'US'"),
         ({"ds": ["2020-01-06"]}, "D", "missing: 'holiday'"),
         ("US", None, "needs dates"),
     ],

@@ -64,6 +64,13 @@ class TrainingCases:
     def known(self) -> Mask:
         return ~np.isnan(self.y)
 
+    def held_out(self, learned: Learned) -> tuple[Tube, Floats]:
+        """Return the held-out tubes and their errors as (origins, h), with NaN for other cases."""
+        table = np.full((5, self.y.size), np.nan)
+        table[:, learned.rows] = [*learned.tube, self.y.flat[learned.rows]]
+        *tube, errors = table.reshape(5, *self.y.shape)
+        return Tube(*tube), errors
+
     def on_latest(self, learned: Learned) -> Learned:
         """Keep the held-out tubes of the last fold."""
         folds = self.folds[learned.rows // self.y.shape[1]]

@@ -22,16 +22,9 @@ class Effort(NamedTuple):
         return int(min(max(self.cases_per_point * n_points, self.fewest_cases), self.most_cases))
 
 
+# No more of a series is read before an origin: a little over two years of hours.
+LONGEST_HISTORY = 18_000
 EFFORTS = {
-    "default": Effort(
-        60_000,
-        3,
-        1_000_000,
-        18_000,
-        500_000,
-        6,
-        8e6,
-        18_000,
-    ),
+    "default": Effort(60_000, 3, 1_000_000, LONGEST_HISTORY, 500_000, 6, 8e6, LONGEST_HISTORY),
     "fast": Effort(20_000, 0.5, 200_000, 3000, 100_000, 3, 2e6, 400),
 }

@@ -26,9 +26,10 @@ from tubeloss.series.columns import Columns, warn
 from tubeloss.series.future import origins_and_future, refuse_far_horizon
 from tubeloss.series.holiday_calendar import holiday_table
 from tubeloss.series.members.pretrained import check_installed
+from tubeloss.series.options import TREE_MODELS, ForecastOptions
 from tubeloss.series.state import ForecastState, HistoryAlone
 from tubeloss.series.table import SeriesTable
-from tubeloss.series.training import TREE_MODELS, ForecastOptions, fit_forecast_model
+from tubeloss.series.training import fit_forecast_model
 from tubeloss.series.windows import LONGEST_HORIZON
 from tubeloss.threads import Workers, start_workers
 

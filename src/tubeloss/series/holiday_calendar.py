@@ -71,7 +71,7 @@ class Holidays:
 
 def holiday_table(given: Any) -> pd.DataFrame:
     """Check a user's own holidays, and return their dates and names as text."""
-    if not (is_table(given) or isinstance(given, dict)):
+    if not (is_table(given) or (type(given) is dict and "ds" in given)):
         raise ValueError(
             "holidays must be a code such as 'US' or 'DE-BY', or a data frame with the columns "
             f"ds and holiday; got {given!r}."
@@ -97,5 +97,10 @@ def _of_country(code: str, years: range) -> pd.DataFrame:
             f"holidays must be a country's ISO code, with a region if you like, such as 'US' or "
             f"'DE-BY'; got {code!r} ({error})."
         ) from error
-    rows = [(day, name) for day in found for name in found.get_list(day)]
+    # Future dates of a lunar holiday are marked as estimates, and are still the same holiday.
+    rows = [
+        (day, name.replace(" (estimated)", "").replace(", estimated", ""))
+        for day in found
+        for name in found.get_list(day)
+    ]
     return pd.DataFrame(rows, columns=["ds", "holiday"])

@@ -11,6 +11,7 @@ from tubeloss.series.anchor import Anchor
 from tubeloss.series.cases import Cases
 from tubeloss.series.cycles import WINDOW_MEAN
 from tubeloss.series.distribution import Distribution, Habits, Scale
+from tubeloss.series.effort import LONGEST_HISTORY
 from tubeloss.series.features import cases_of
 from tubeloss.series.history import History, Query, from_zero
 from tubeloss.series.holiday_calendar import Holidays
@@ -57,7 +58,7 @@ class ForecastModel:
         new = np.arange(len(self.transform.units), len(table.panel))
         if len(new) == 0:
             return self
-        panel = table.panel.take(new)
+        panel = table.panel.latest(new, LONGEST_HISTORY)
         transform = self.transform.extended(panel)
         history = History.of(table, panel, new, self.holidays, transform.take(new))
         members = [member.extended(history, workers) for member in self.members]
@@ -67,7 +68,7 @@ class ForecastModel:
     def queries(
         self, table: SeriesTable, origins: Ints, future: Floats | None
     ) -> Iterator[tuple[Ints, Query]]:
-        """Yield chunks of the origins, each with a history of its own series alone.
+        """Yield chunks of the sorted origins, each with a history of its own series alone.
 
         ``future`` holds the origins' covariates if they lie beyond the table.
         """
@@ -76,11 +77,16 @@ class ForecastModel:
         points = np.cumsum(whole.lengths[owners] * (np.diff(owners, prepend=-1) != 0))
         chunk = np.arange(len(origins)) * self.h // _CHUNK_CASES + points // _CHUNK_POINTS
         for rows in np.split(np.arange(len(origins)), np.flatnonzero(np.diff(chunk)) + 1):
-            series, place = np.unique(owners[rows], return_inverse=True)
-            panel, index = whole.take(series), origins[rows]
+            index = origins[rows]
+            series, first, place = np.unique(owners[rows], return_index=True, return_inverse=True)
+            starts = np.maximum(whole.edges[series], index[first] + 1 - LONGEST_HISTORY)
+            ends = np.minimum(
+                whole.edges[series + 1], np.maximum.reduceat(index, first) + self.h + 1
+            )
+            panel = whole.excerpts(starts, ends - starts)
             history = History.of(table, panel, series, self.holidays, self.transform.take(series))
             known = whole.ahead(whole.covariates, index, self.h) if future is None else future[rows]
-            positions = panel.edges[place] + whole.history(index) - 1
+            positions = index + (panel.edges[:-1] - starts)[place]
             yield rows, Query(history, positions, from_zero(table, known), np.zeros(len(rows), int))
 
     def predict(self, query: Query, workers: Workers) -> Distribution:

@@ -106,19 +106,25 @@ class Panel:
         first_ticks = self.ticks(firsts.clip(max=len(self.y) - 1))
         return Panel(self.y[positions], self.covariates[positions], edges, first_ticks)
 
-    def take(self, series: Ints) -> "Panel":
-        if np.array_equal(series, np.arange(len(self))):
-            return self
-        return self.excerpts(self.edges[series], self.lengths[series])
+    def latest(self, series: Ints, most_points: int) -> "Panel":
+        lengths = np.minimum(self.lengths[series], most_points)
+        return self.excerpts(self.edges[series + 1] - lengths, lengths)
 
-    def blocks(self, most_points: int, is_wanted: Mask | bool = True) -> Iterator[Block]:
-        """Yield series of like lengths together, so that they form a matrix."""
+    def blocks(
+        self, most_points: int, is_wanted: Mask | bool = True, least_length: int = 1
+    ) -> Iterator[Block]:
+        """Yield series of like lengths together, so that they form a matrix.
+
+        A series counts for at least ``least_length`` of the ``most_points``.
+        """
         lengths = self.lengths * is_wanted
         order = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
         lengths, start = lengths[order], 0
         while start < len(order):
             alike = np.searchsorted(-lengths, -lengths[start] / 2, side="right")
-            series = order[start : min(alike, start + 1 + most_points // lengths[start])]
+            series = order[
+                start : min(alike, start + 1 + most_points // max(lengths[start], least_length))
+            ]
             steps, last = np.arange(lengths[start]), self.lengths[series, None] - 1
             yield Block(series, self.edges[series, None] + np.minimum(steps, last), steps <= last)
             start += len(series)

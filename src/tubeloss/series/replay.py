@@ -14,7 +14,7 @@ from tubeloss.series.table import SeriesTable
 from tubeloss.series.transform import Transform
 
 _TOO_SHORT = "The series are too short to learn their errors from. Give 5 points or more."
-_MOST_SERIES = 3000
+_MOST_SERIES, _MOST_EXCERPTS = 3000, 800
 _FEWEST_ORIGINS = 4
 LEARNING_FOLDS = 3
 # The latest origins count for e to this power times as much as the earliest.
@@ -101,14 +101,17 @@ def replay_of(
     firsts = panel.edges[series + 1] - lengths
     whole = panel.excerpts(firsts, lengths)
     # Early origins see too little to be typical. Where origins abound, more of them are left out.
-    cycles, share = (3, 0.5) if lengths.sum() * h > 5 * most_cases else (2, 1 / 3)
+    cycles, share = (3, 0.7) if lengths.sum() * h > 5 * most_cases else (2, 1 / 3)
     warm_up = np.clip((lengths * share).astype(int), 1, cycles * max([24, *seasons]) + 1)
     history, owner = whole.history(whole.observed), whole.series[whole.observed]
     usable = whole.observed[(history >= warm_up[owner]) & (history < lengths[owner])]
     if len(usable) < _FEWEST_ORIGINS:
         raise ValueError(_TOO_SHORT)
     origins = sample_of(usable, max(most_cases // h, 300), rng)
-    cut = sample_of(origins, int(_SHORT_SHARE * len(origins)) * (len(series) > 4), rng)
+    may_get_new_series = len(series) > 4 or lengths.min() <= SHORT_POINTS < lengths.max()
+    cut = sample_of(
+        origins, min(int(_SHORT_SHARE * len(origins)), _MOST_EXCERPTS) * may_get_new_series, rng
+    )
     owner, history = whole.series[cut], whole.history(cut)
     past = np.minimum(np.exp(rng.uniform(0, np.log(SHORT_POINTS), len(cut))).astype(int), history)
     short = past + np.minimum(h, lengths[owner] - history)

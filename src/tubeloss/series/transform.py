@@ -15,7 +15,7 @@ _MOST_POINTS = 1500
 # A series' own changes count for this share, as they are not independent draws.
 _TEMPER = 0.15
 # The panel's choice counts for this many of a series' own changes.
-_SHARED_POINTS = 30
+_SHARED_POINTS = 10
 
 
 @stored("series_transform")
@@ -66,8 +66,7 @@ def _evidence(panel: Panel, lag: int) -> tuple[Floats, Floats, Floats]:
     """Return each series' mean size, the cost of its changes under each knee, and their number."""
     units, counts = np.zeros((2, len(panel)))
     costs = np.zeros((len(panel), len(_KNEES)))
-    lengths = np.minimum(panel.lengths, _MOST_POINTS)
-    panel = panel.excerpts(panel.edges[1:] - lengths, lengths)
+    panel = panel.latest(np.arange(len(panel)), _MOST_POINTS)
     for series, positions, is_inside in panel.blocks(200_000):
         is_size = is_inside & (np.abs(panel.y[positions]) > 0)
         y = np.where(is_size, panel.y[positions], 0)

@@ -8,7 +8,7 @@ from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.storage.records import stored
 
 _BENDS = [0.05, 0.25, 0.5, 0.75, 0.95]
-_MOST_LABELS = 24
+_MOST_LABELS, _MOST_REGRESSORS = 24, 120
 # A curve is followed this many standard deviations beyond the values that it was fitted on.
 _FARTHEST = 2.0
 _LINE, _BEND, _FLAG = range(3)
@@ -53,6 +53,9 @@ class Curves:
             if len(np.unique(covariates[:, i])) > len(_BENDS):
                 bends = np.unique((np.quantile(column, _BENDS) / spread[i]).round(1))
                 entries += [(i, _BEND, bend) for bend in bends]
+        if len(entries) > _MOST_REGRESSORS:  # The trees still see every feature and its curve.
+            lines = [entry for entry in entries if entry[1] != _BEND]
+            entries = sorted(lines, key=lambda entry: entry[2])[:_MOST_REGRESSORS]
         source, kind, place = np.reshape(entries, (-1, 3)).T
         ends = lowest - _FARTHEST, highest + _FARTHEST
         return cls(

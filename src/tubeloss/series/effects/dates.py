@@ -98,12 +98,13 @@ class DateTerms:
             agreed = np.maximum(ranked[ends - count + doubted], 0) + np.minimum(
                 ranked[ends - 1 - doubted], 0
             )
-            clarity = np.abs(agreed) * np.sqrt(count - 1) / noise
-            best = int(np.argmax(clarity))
-            if clarity[best] < _CLEAR_DATE:
+            is_clear = np.abs(agreed) * np.sqrt(count - 1) > _CLEAR_DATE * noise
+            if not is_clear.any():
                 break
+            gains = is_clear * np.add.reduceat(ranked, ends - count) ** 2 / count
+            best = int(np.argmax(gains))
             # Where the fourth Monday has always been the last, the two share the effect.
-            chosen += list(kinds[clarity == clarity[best]][:2])
+            chosen += list(kinds[gains == gains[best]][:2])
             left[rows[date == kinds[best]]] = 0
         return replace(self, dates=np.array(chosen[:_MOST_DATES], int))
 

@@ -17,6 +17,8 @@ BLOCK_CELLS = 1_000_000
 # An error counts in full up to this many usual ones.
 _WILD = 2.5
 _ECHO_LAGS = 8
+# The work grows with the cube of the regressors.
+_MOST_CURVES_BY_HOUR = 40
 
 
 class Surprises(NamedTuple):
@@ -33,12 +35,16 @@ class Surprises(NamedTuple):
     def take(self, kept: Ints) -> "Surprises":
         return self._replace(values=self.values[:, np.r_[kept, -1]])
 
-    def moments(self, within: tuple[int, int] | None = None) -> Moments:
+    def of_series(self, is_wanted: Mask) -> "Surprises":
+        values, weights, ticks, is_within_day = self
+        return Surprises(values[is_wanted], weights[is_wanted], ticks[is_wanted], is_within_day)
+
+    def moments(self, spared: tuple[int, int] | None = None) -> Moments:
+        """Leave out the ticks from the first to the last that are ``spared``."""
         values, weights = self.values, self.weights
-        if within:
-            is_within = (self.ticks >= within[0]) & (self.ticks <= within[1])
-            times = np.flatnonzero(is_within.any(axis=0))
-            values, weights = values[..., times] * is_within[:, None, times], weights * is_within
+        if spared:
+            is_kept = (self.ticks < spared[0]) | (self.ticks > spared[1])
+            values, weights = values * is_kept[:, None], weights * is_kept
         products = (values @ values.swapaxes(1, 2)).astype(float)
         return Moments(products, weights.sum(axis=1, dtype=float))
 
@@ -80,7 +86,9 @@ class Design:
         groups = np.r_[curves.groups, groups + curves.groups.max(initial=-1) + 1]
         # Within a day an effect may depend on the hour, so it also comes times each daily wave.
         waves = terms.daily_waves(span.ticks)
-        varying = np.flatnonzero(np.r_[np.ones(n_curves, bool), by_hour])
+        varying = np.flatnonzero(
+            np.r_[np.full(n_curves, n_curves <= _MOST_CURVES_BY_HOUR), by_hour]
+        )
         source = np.r_[np.arange(len(groups)), np.tile(varying, len(waves) - 1)]
         wave = np.repeat(np.arange(len(waves)), [len(groups)] + [len(varying)] * (len(waves) - 1))
         if kept is not None:
@@ -95,7 +103,8 @@ class Design:
         return self.curves.centres(self.drivers, panel.series, len(panel))
 
     def blocks(self) -> list[Block]:
-        return list(self.history.panel.blocks(BLOCK_CELLS // (len(self.groups) + 1)))
+        columns = len(self.groups) + 1
+        return list(self.history.panel.blocks(BLOCK_CELLS // columns, least_length=columns))
 
     def regressors(self, ticks: Ints, drivers: Floats, centres: Floats) -> Floats:
         """Return (series, regressors, times)."""

@@ -118,35 +118,37 @@ def fit_effects(
         part._replace(ticks=part.ticks - replay.time_shifts[block.series, None])
         for part, block in zip(parts, blocks, strict=True)
     ]
-    order = np.argsort(np.concatenate([block.series for block in blocks]))
-    teachers = evenly(replay.n_whole, _PRIOR_SERIES)
+    work = replay.effort.prior_work
 
-    def moments(within: tuple[int, int] | None = None) -> Moments:
-        joined = zip(*(part.moments(within) for part in parts), strict=True)
-        return Moments(*map(np.concatenate, joined)).take(order)
+    def moments(most_series: int, spared: tuple[int, int] | None = None) -> Moments:
+        """Of some real series, without a stretch of time."""
+        chosen = evenly(replay.n_whole, most_series)
+        each = [
+            part.of_series(np.isin(block.series, chosen)).moments(spared)
+            for part, block in zip(parts, blocks, strict=True)
+        ]
+        return Moments(*map(np.concatenate, zip(*each, strict=True)))
 
-    first, work = moments().take(teachers), replay.effort.prior_work
+    first = moments(_PRIOR_SERIES)
     prior = Prior.vague(first).refitted(first, design.groups, 4, work)
     is_useful = prior.mean**2 + np.diag(prior.covariance) > _LEAST_EFFECT * prior.noise
     kept = np.flatnonzero(is_useful & np.einsum("ijj->j", first.gram).astype(bool))
     if len(kept) == 0:
         return None, None
-    prior = prior.take(kept)
+    prior, groups = prior.take(kept), design.groups[kept]
     parts = workers.map(lambda part: part.take(kept).reweighted(prior), parts)
-    whole = moments()
-    prior = prior.refitted(whole.take(teachers), design.groups[kept], 3, work)
-    noises = prior.noises(whole)
+    prior = prior.refitted(moments(_PRIOR_SERIES), groups, 3, work)
+    noises = workers.map(lambda part: prior.noises(part.moments()), parts)
 
     def refit(spared: tuple[int, int]) -> Floats:
         """Even the prior's variances would give away a date that all series share."""
-        others = whole.without(moments(spared))
-        taught = others.take(evenly(replay.n_whole, _REFIT_SERIES))
-        return (
-            Prior.vague(taught)
-            .refitted(taught, design.groups[kept], 4, work)
-            .slopes(others, noises)
-        )
+        others = moments(_REFIT_SERIES, spared)
+        own_prior = Prior.vague(others).refitted(others, groups, 4, work)
+        slopes = np.empty((len(centres), len(kept)), np.float32)
+        for part, block, noise in zip(parts, blocks, noises, strict=True):
+            slopes[block.series] = own_prior.slopes(part.moments(spared), noise)
+        return slopes
 
-    slopes = np.stack(workers.map(refit, replay.spared), axis=1, dtype=np.float32)
+    slopes = np.stack(workers.map(refit, replay.spared), axis=1)
     empty = Effects(curves, terms, seasons, kept, prior, centres[:0], slopes[:0, :1])
     return empty, replace(empty, centres=centres, slopes=slopes)

@@ -36,13 +36,6 @@ class Moments(NamedTuple):
     def take(self, series: Ints) -> "Moments":
         return Moments(self.products[series], self.rows[series])
 
-    def without(self, part: "Moments") -> "Moments":
-        products = self.products - part.products
-        # What single precision leaves of a regressor that lay wholly in the part is not evidence.
-        diagonal = np.einsum("ijj->ij", products)
-        diagonal += 1e-5 * np.einsum("ijj->ij", self.products)
-        return Moments(products, self.rows - part.rows)
-
 
 @stored("slope_prior")
 @dataclass(frozen=True)

@@ -20,6 +20,8 @@ from tubeloss.metrics import interval_score
 from tubeloss.series.distribution import Distribution
 from tubeloss.series.history import Query
 from tubeloss.series.members.chronos_process import SHARES, chronos_quantiles
+from tubeloss.series.members.member import Task
+from tubeloss.series.zero_chance import ZeroChance
 from tubeloss.storage.records import stored
 from tubeloss.threads import Workers
 
@@ -54,7 +56,7 @@ def check_installed() -> None:
             raise ModuleNotFoundError(name="chronos-forecasting")
 
 
-def sample_origins(query: Query, weight: Floats, rng: np.random.Generator) -> Ints:
+def _sample_origins(query: Query, weight: Floats, rng: np.random.Generator) -> Ints:
     """Choose as many origins as there is time for, by their weight."""
     context = np.minimum(query.history.panel.history(query.origins), _CONTEXT).mean()
     patches = (1 + query.covariates.shape[2]) * (3 + (context + query.h) / _PATCH)
@@ -64,9 +66,13 @@ def sample_origins(query: Query, weight: Floats, rng: np.random.Generator) -> In
 
 
 def fit_pretrained(
-    query: Query, own: Distribution, errors: Floats, level: float, workers: Workers
+    task: Task, held_out: Distribution, errors: Floats, zero_chance: ZeroChance, level: float
 ) -> Pretrained:
-    """``own`` has held-out tubes wherever ``errors`` are known."""
+    """``held_out`` has tubes wherever ``errors`` are known."""
+    replay, workers = task.replay, task.workers
+    index = _sample_origins(replay.query, replay.weight * ~np.isnan(errors).all(axis=1), task.rng)
+    query, own, errors = replay.query.take(index), held_out.take(index), errors[index]
+    own = own._replace(zero_chance=zero_chance.predict(query, own.scale.log_size, workers))
     is_known = ~np.isnan(errors)
     theirs = _chronos_tube(query, own, level, workers)
     ours, theirs = (Tube(*np.array(tube)[:, is_known]) for tube in (own.tube, theirs))

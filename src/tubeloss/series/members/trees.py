@@ -18,6 +18,7 @@ from tubeloss.threads import Workers
 _FEWEST_CASES, _FEWEST_SAMPLED = 200, 25_000
 # From here on, finer trees pay for their time.
 _MANY_CASES = 100_000
+_LONG_HISTORY = 1800
 
 
 @stored("tree_member")
@@ -41,8 +42,9 @@ def fit_correcting_trees(task: Task) -> MemberFit | None:
 
 
 def fit_direct_trees(task: Task) -> MemberFit | None:
-    """These know nothing of the others, and so err in other ways. That pays on few cases."""
-    return _fit(task, None) if task.y.size < 3 * _MANY_CASES else None
+    """These know nothing of the others, and so err in other ways. That pays on short tables."""
+    is_short = task.replay.query.history.panel.lengths.max() <= _LONG_HISTORY
+    return _fit(task, None) if is_short and task.y.size < 3 * _MANY_CASES else None
 
 
 def _fit(task: Task, weights: Floats | None) -> MemberFit | None:
