@@ -35,7 +35,9 @@ def main(arguments):
         sys.exit("tubeloss needs Python 3.11 or newer.")
     if arguments[:1] == ["test"]:
         install("[dev]")
-        pytest = [PYTHON, "-m", "pytest", *arguments[1:]]
+        pytest = [PYTHON, "-m", "pytest", "-n", "2", "--dist", "worksteal", *arguments[1:]]
+        # Idle OpenMP threads would spin, and take the cores from the other process.
+        os.environ.setdefault("OMP_WAIT_POLICY", "passive")
         return int(any([subprocess.call(pytest + paths, cwd=ROOT) for paths in TEST_RUNS]))  # noqa: C419
     install("")
     return subprocess.call([PYTHON, "-m", "tubeloss", *arguments])

@@ -35,6 +35,22 @@ def test_columns_and_nested_levels():
         model.predict(level=[0.9])
 
 
+def test_one_sided_bounds_and_quantiles_agree_and_hold():
+    y = np.random.default_rng(0).lognormal(3, 0.5, (200, 84))
+    model = fit(y[:, :80], 4, preset="fast")
+    result = model.predict(quantiles=[0.95, 0.05, 0.5])
+    assert list(result)[2:] == ["tube", "tube-q-5", "tube-q-50", "tube-q-95"]
+    under = [(y[:, 80:].ravel() <= result[name]).mean() for name in list(result)[3:]]
+    assert under == pytest.approx([0.05, 0.5, 0.95], abs=0.03)
+    upper, lower = (model.predict(side=side).iloc[:, 3:] for side in ("upper", "lower"))
+    assert [*lower, *upper] == ["tube-lo-95", "tube-hi-95"]
+    ends = pytest.approx(result[["tube-q-5", "tube-q-95"]].to_numpy())
+    assert np.hstack([lower, upper]) == ends
+    assert model.predict(level=[90], quantiles=0.5).iloc[:, 3:5].to_numpy() == ends
+    with pytest.raises(ValueError, match="between 0 and 1"):
+        model.predict(quantiles=[10, 90])
+
+
 def test_random_walks_in_a_panel():
     y = np.random.default_rng(0).normal(size=(1500, 136)).cumsum(axis=1)
     result = fit(y[:, :120], 16).predict()

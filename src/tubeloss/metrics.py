@@ -1,11 +1,22 @@
 """Measures of prediction intervals. Read coverage, width and score together."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tubeloss.maths.checks import Floats, as_vectors, check_level
 
-__all__ = ["coverage", "coverage_by_width", "interval_score", "mean_width", "smse"]
+__all__ = [
+    "coverage",
+    "coverage_by_width",
+    "interval_score",
+    "interval_scorer",
+    "mean_width",
+    "smse",
+]
 
 
 def coverage(y: ArrayLike, lower: ArrayLike, upper: ArrayLike) -> float:
@@ -35,6 +46,29 @@ def interval_score(
     y, lower, upper = as_vectors(y=y, lower=lower, upper=upper)
     distance = np.maximum(lower - y, 0) + np.maximum(y - upper, 0)
     return float(np.mean(upper - lower + 2 / (1 - check_level(confidence_level)) * distance))
+
+
+def interval_scorer(confidence_level: float | None = None) -> Callable[[Any, Any, Any], float]:
+    """Return a ``scoring`` for `cross_val_score` and `GridSearchCV`: minus the interval score.
+
+    It also scores a `Pipeline` or a search that ends in a tubeloss estimator. The level is by
+    default that estimator's own.
+    """
+    level = None if confidence_level is None else check_level(confidence_level)
+    return partial(_negative_interval_score, confidence_level=level)
+
+
+def _negative_interval_score(model: Any, X: Any, y: Any, confidence_level: float | None) -> float:
+    while not hasattr(model, "predict_interval"):
+        if hasattr(model, "best_estimator_"):
+            model = model.best_estimator_
+        elif hasattr(model, "steps"):
+            X, model = model[:-1].transform(X) if len(model) > 1 else X, model[-1]
+        else:
+            raise TypeError(f"{type(model).__name__} has no predict_interval to score.")
+    level = confidence_level or model.confidence_level
+    lower, upper = model.predict_interval(X, level).T
+    return -interval_score(np.ravel(y), lower, upper, level)
 
 
 def smse(lower: ArrayLike, upper: ArrayLike, true_lower: ArrayLike, true_upper: ArrayLike) -> float:

@@ -12,11 +12,19 @@ from tubeloss.maths.checks import Floats, Ints, as_vectors, first_few
 
 
 def is_table(X: Any) -> bool:
-    return hasattr(type(X), "columns") or hasattr(X, "columns")
+    return hasattr(type(X), "columns") or hasattr(X, "columns") or _are_records(X)
+
+
+def _are_records(X: Any) -> bool:
+    """Say whether this is one row as a dict, or a list of such rows."""
+    first = X[0] if isinstance(X, list | tuple) and X else X
+    return isinstance(first, dict) and all(map(pd.api.types.is_scalar, first.values()))
 
 
 def collected(X: Any) -> Any:
-    """Compute a polars LazyFrame."""
+    """Compute a polars LazyFrame, and lay records out as a frame."""
+    if _are_records(X):
+        return pd.DataFrame([X] if isinstance(X, dict) else list(X))
     return X.collect() if type(X).__name__ == "LazyFrame" else X
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
+from tubeloss.calibration.calibrator import SIDES, Side
 from tubeloss.calibration.limits import resolve_limits
 from tubeloss.data.rows import new_seed
 from tubeloss.estimator import TubeEstimator
@@ -134,7 +135,9 @@ class TubeForecaster(TubeEstimator):
             self.fitted_ = self._fit(table, workers)
         return self
 
-    def predict(self, X_df: Any = None, level: Any = None) -> pd.DataFrame:
+    def predict(
+        self, X_df: Any = None, level: Any = None, *, side: Side = "both", quantiles: Any = None
+    ) -> pd.DataFrame:
         """Forecast ``h`` steps past each series' last value.
 
         A series that ended ``h`` or more steps before the others is left out, with a warning.
@@ -146,13 +149,21 @@ class TubeForecaster(TubeEstimator):
             steps that the table gave as last rows with features and no target.
         level : list of float, optional
             Levels in percent, as in Nixtla, such as ``[80, 95]``. They are nested.
+        side : {"both", "upper", "lower"}
+            One side gives only that bound, such as "at most this, 95% of the time".
+        quantiles : list of float, optional
+            Shares such as ``[0.1, 0.9]``, which give ``tube-q-10`` and ``tube-q-90``. Intervals
+            then come only with a ``level``.
         """
         check_is_fitted(self)
         state, levels = self.fitted_, self._levels(level)
+        check_choice("side", side, SIDES)
+        shares = state.bound_shares(levels, side) if quantiles is None or level is not None else {}
+        shares |= {f"tube-q-{share * 100:g}": share for share in _checked_quantiles(quantiles)}
         origins, future = origins_and_future(state.table, X_df, state.model.h)
         stretch = state.calibrator.stretch
         with start_workers(self.n_jobs) as workers:
-            result = state.frame(origins, future, stretch, levels, self.limits, workers)
+            result = state.frame(origins, future, stretch, shares, self.limits, workers)
         _warn_if_pooled(state, max(levels))
         return result
 
@@ -321,7 +332,7 @@ class TubeForecaster(TubeEstimator):
         )
         stretch = stretches[np.searchsorted(when, ticks, side="right")]
         frame = replace(fitted, table=table).frame(
-            origins, None, stretch, levels, self.limits, workers
+            origins, None, stretch, fitted.bound_shares(levels), self.limits, workers
         )
         _warn_if_pooled(fitted, max(levels))
         frame.insert(2, "cutoff", table.clock.times(np.repeat(ticks, self.h)))
@@ -341,7 +352,7 @@ class TubeForecaster(TubeEstimator):
         state = replace(self.fitted_, model=replace(self.fitted_.model, pretrained=None))
         panel, stretch = state.table.panel, state.calibrator.stretch
         future = np.zeros((1, state.model.h, panel.covariates.shape[1]), np.float32)
-        frame = state.frame(panel.edges[-1:] - 1, future, stretch, [0.5], None, Workers())
+        frame = state.frame(panel.edges[-1:] - 1, future, stretch, {"median": 0.5}, None, Workers())
         return frame.iloc[:, 2:].to_numpy()
 
     def _plain_params(self) -> dict[str, Any]:
@@ -353,6 +364,17 @@ class TubeForecaster(TubeEstimator):
         trees = ["tree_refiner", "members.trees"]
         for name in trees if self.model in TREE_MODELS else ["network_refiner"]:
             import_module(f"tubeloss.series.{name}")
+
+
+def _checked_quantiles(quantiles: Any) -> list[float]:
+    if quantiles is None:
+        return []
+    shares = list(quantiles) if isinstance(quantiles, Iterable) else [quantiles]
+    if not shares or not all(is_number(share) and 0 < share < 1 for share in shares):
+        raise ValueError(
+            f"quantiles must lie between 0 and 1, as in [0.1, 0.9]; got {quantiles!r}."
+        )
+    return sorted(shares)
 
 
 def _warn_if_pooled(state: ForecastState, level: float) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tubeloss.calibration.calibrator import Side
 from tubeloss.calibration.limits import resolve_limits
 from tubeloss.calibration.steps import StepCalibrator
 from tubeloss.maths.checks import Floats, Ints
@@ -63,19 +64,27 @@ class ForecastState:
         calibrator, when, stretches = self.calibrator.adapted(scores, targets, self.level)
         return replace(self, table=table, model=model, calibrator=calibrator), when, stretches
 
+    def bound_shares(self, levels: list[float], side: Side = "both") -> dict[str, float]:
+        """Return Nixtla's name for each bound, and the share of the values that lie under it."""
+        tails = {
+            level: self.calibrator.tails(level) if side == "both" else (1 - level, level)
+            for level in levels
+        }
+        lower = {f"tube-lo-{level * 100:g}": tails[level][0] for level in reversed(levels)}
+        upper = {f"tube-hi-{level * 100:g}": tails[level][1] for level in levels}
+        return {"both": lower | upper, "lower": lower, "upper": upper}[side]
+
     def frame(
         self,
         origins: Ints,
         future: Floats | None,
         stretch: Floats,
-        levels: list[float],
+        shares: dict[str, float],
         limits: Any,
         workers: Workers,
     ) -> pd.DataFrame:
-        """Lay the forecasts out with Nixtla's column names. ``stretch`` may be by origin."""
+        """Give the forecast, and a column for each named quantile. ``stretch`` may be by origin."""
         calibrator, h, parts = self.calibrator, self.model.h, []
-        shares = {f"tube-lo-{level * 100:g}": calibrator.tails(level)[0] for level in levels[::-1]}
-        shares |= {f"tube-hi-{level * 100:g}": calibrator.tails(level)[1] for level in levels}
         for rows, query in self.model.queries(self.table, origins, future):
             forecast = self.model.predict(query, workers)
             score_at = partial(

@@ -29,9 +29,6 @@ from tubeloss.threads import Workers
 
 logger = logging.getLogger(__name__)
 
-# With fewer separate forecasts than this, over the root of the horizon, only
-# a constant tube is learned.
-_FEW_ERRORS = 150
 # The bounds learn from a fifth of the cases, or from this many.
 _FEWEST_BOUNDS_CASES = 18_000
 
@@ -136,6 +133,11 @@ def _training_cases(
         replay.times[:, 0],
         replay.weight,
         max(_FEWEST_BOUNDS_CASES, int(share * is_known.sum())),
-        has_few_errors=bool(separate * options.h**0.5 < _FEW_ERRORS),
+        has_few_errors=bool(separate < _fewest_forecasts(options.h)),
         equal_tails=options.is_centred,
     )
+
+
+def _fewest_forecasts(h: int) -> float:
+    """On fewer separate forecasts, learned widths flatter their own errors and lose coverage."""
+    return 150 / h**0.5 + 350 / h

@@ -115,7 +115,7 @@ class BaseTubeRegressor(RegressorMixin, TableTraining):  # type: ignore[misc]
 
     def evaluate(self, X: Any, y: Any, confidence_level: float | None = None) -> Evaluation:
         """Compare the intervals with true values: coverage, width, a verdict, and data to plot."""
-        level = self.check_level(confidence_level)
+        level, X = self.check_level(confidence_level), collected(X)
         fitted, frame, features = self.fitted_, self._frame(X), self._features(X)
         values, name = as_target(y, len(frame))
         parts, hashes = self._parts(features), self._hashes(features, values)
