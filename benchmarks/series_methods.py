@@ -23,7 +23,9 @@ class QuantilePair:
     r = 0.5
 
     def predict(self, cases, workers):
-        return between([side.predict(cases, workers).lower for side in (self.lower, self.upper)])
+        return between(
+            [self.lower.predict(cases, workers).lower, self.upper.predict(cases, workers).upper]
+        )
 
 
 def between(ends):
@@ -49,7 +51,7 @@ class HeadForecaster(TubeForecaster):
         if len(fits) == 1:
             return fits[0]
         pair = QuantilePair(*(fit.model for fit in fits))
-        return fits[0]._replace(model=pair, tube=between([fit.tube.lower for fit in fits]))
+        return fits[0]._replace(model=pair, tube=between([fits[0].tube.lower, fits[1].tube.upper]))
 
 
 def tubeloss(train, test, h, seasons, model="auto", heads=None):

@@ -16,7 +16,9 @@ from tests.helpers import (
     check_raw_bounds_on_sinc,
     check_released_file,
     draw,
+    long_table,
     measure,
+    seasonal_panel,
     weights_are_not_copies,
 )
 from tubeloss import NeuralTubeRegressor
@@ -91,9 +93,17 @@ def test_commands_work_and_never_load_lightgbm(houses, tmp_path):
     assert len(result.stdout.splitlines()) == 401
 
 
-@pytest.mark.parametrize("name", ["neural", "lstm"])
-def test_altered_content_with_valid_checksums(name, tmp_path):
-    check_altered_files(name, tmp_path)
+def test_altered_content_with_valid_checksums(tmp_path):
+    check_altered_files("neural", tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore:The history is too short")
+def test_altered_content_of_a_network_forecaster(tmp_path):
+    df = long_table(seasonal_panel(3, 64)).assign(price=np.tile([1.0, 2.0], 96))
+    model = tubeloss.TubeForecaster(4, "lstm", future_features=["price"], random_state=0)
+    model.fit(df[df["ds"] < "2020-03-01"]).save(tmp_path / "lstm.tube")
+    df.to_csv(tmp_path / "lstm.csv", index=False)
+    check_altered_files("lstm", tmp_path, source=tmp_path)
 
 
 @contextmanager

@@ -18,7 +18,8 @@ def is_table(X: Any) -> bool:
 def _are_records(X: Any) -> bool:
     """Say whether this is one row as a dict, or a list of such rows."""
     first = X[0] if isinstance(X, list | tuple) and X else X
-    return isinstance(first, dict) and all(map(pd.api.types.is_scalar, first.values()))
+    is_dict = isinstance(first, dict) and not issparse(first)  # One sparse format is a dict.
+    return is_dict and all(map(pd.api.types.is_scalar, first.values()))
 
 
 def collected(X: Any) -> Any:

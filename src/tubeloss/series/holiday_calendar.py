@@ -71,7 +71,7 @@ class Holidays:
 
 def holiday_table(given: Any) -> pd.DataFrame:
     """Check a user's own holidays, and return their dates and names as text."""
-    if not (is_table(given) or (type(given) is dict and "ds" in given)):
+    if not ("ds" in list(given) if isinstance(given, dict) else is_table(given)):
         raise ValueError(
             "holidays must be a code such as 'US' or 'DE-BY', or a data frame with the columns "
             f"ds and holiday; got {given!r}."
