@@ -213,13 +213,23 @@ def test_a_stock_out_may_go_on_or_end():
     assert out["hi"].iloc[3:].between(42, 65).all()
 
 
-def test_after_a_level_shift_the_band_is_near_the_data():
+@pytest.mark.parametrize(("step", "ago"), [(30, 26), (80, 26), (900, 60)])
+def test_after_a_level_shift_the_band_is_near_the_data(step, ago):
     y = 100 + noise(600, 3)
-    y[560:] += 80
+    y[586 - ago :] += step
     out = held_out(long_table([y]), 14)
     assert out["hit"].mean() > 0.85
-    assert out["tube"].to_numpy() == pytest.approx(180, abs=5)
-    assert 140 < out["lo"].min() < out["hi"].max() < 290
+    assert out["tube"].to_numpy() == pytest.approx(100 + step, rel=0.03)
+    assert 0.75 * (100 + step) < out["lo"].min() < out["hi"].max() < 1.25 * (100 + step)
+
+
+def test_step_numbers_may_lie_far_apart():
+    df = long_table(50 + 9 * (np.arange(70) % 7 == 2) + noise((2, 70), 1), None)
+    far = df.assign(ds=df["ds"] + 7 * 10**9 * (df["unique_id"] == "s1"))
+    result = TubeForecaster(7, season_length=7, random_state=0).fit(far).predict()
+    assert result["tube"].to_numpy() == pytest.approx(
+        np.tile([50, 50, 59, 50, 50, 50, 50], 2), abs=1.5
+    )
 
 
 def test_after_a_collapse_the_band_is_wide_and_then_comes_back():

@@ -33,7 +33,7 @@ def analogue_forecasts(
     ]
     sources += [(adjusted.sizes.ravel(), adjusted.ends, adjusted.ahead)] * has_effects
     first = history.panel.first_ticks.min()
-    is_off = _days_off(history, np.arange(first, query.ticks.max() + 1))
+    is_off = _days_off(history, first, query.ticks.max())
 
     def forecast(rows: Ints) -> Floats:
         part = query.take(rows)
@@ -73,8 +73,8 @@ def _unlike_features(query: Query, distances: Ints, is_known: Mask) -> Floats:
     return cost
 
 
-def _days_off(history: History, ticks: Ints) -> Mask:
+def _days_off(history: History, first: int, last: int) -> Mask:
     if not history.clock.is_calendar or history.clock.days_per_tick() > 1.5:
-        return np.zeros(len(ticks), bool)
-    days = history.days(ticks)
+        return np.zeros(1, bool)
+    days = history.days(np.arange(first, last + 1))
     return is_weekend(days) | np.isin(days, history.holidays.days)

@@ -17,6 +17,9 @@ _TOO_SHORT = "The series are too short to learn their errors from. Give 5 points
 _MOST_SERIES, _MOST_EXCERPTS = 3000, 800
 _FEWEST_ORIGINS = 4
 LEARNING_FOLDS = 3
+# A wild error is this many times a large (90th percentile) one. They may go on for some steps
+# after their event, and are accidents only if there are this few events, and this share of them.
+_WILD, _AFTERMATH, _MOST_ACCIDENTS, _ACCIDENT_SHARE = 4.0, 8, 2, 0.02
 # The latest origins count for e to this power times as much as the earliest.
 _RECENCY = 1.5
 # The share of origins whose history is cut short, to learn how new series err, and their longest.
@@ -66,6 +69,22 @@ class Replay:
     def learning_folds(self) -> Ints:
         """Fewer, longer folds, for what costs more to fit."""
         return self.query.folds * LEARNING_FOLDS // (self.query.folds.max() + 1)
+
+    def without_accidents(self, errors: Floats) -> Floats:
+        """Leave out wild errors that all come from one or two events, such as a level shift.
+
+        Each event spoils the forecasts of many origins, and would pass for a heavy tail.
+        """
+        sizes = np.abs(errors[~self.is_excerpt])
+        if np.isnan(sizes).all():
+            return errors
+        is_wild = np.abs(errors) > _WILD * np.nanquantile(sizes, 0.9)
+        times = np.unique(self.times[is_wild.any(axis=1) & ~self.is_excerpt, 0])
+        events, reach = 0, self.query.h + _AFTERMATH
+        while len(times) and events <= _MOST_ACCIDENTS:
+            times, events = times[times > times[0] + reach], events + 1
+        is_rare = events <= _MOST_ACCIDENTS and is_wild.sum() < _ACCIDENT_SHARE * (sizes >= 0).sum()
+        return np.where(is_wild & ~self.is_excerpt[:, None], np.nan, errors) if is_rare else errors
 
     def splits(self) -> list[tuple[Mask, Mask]]:
         """For each learning fold, return the cases to train on, (origins, h), and its origins."""

@@ -59,7 +59,8 @@ def fit_forecast_model(
     zero_chance = fit_zero_chance(replay, scale.log_size, seasons, options.uses_trees, rng, workers)
 
     logger.info("Fitting the bounds")
-    training = _training_cases(replay, cases, scale.errors(evidence(query, habits)), options)
+    errors = replay.without_accidents(scale.errors(evidence(query, habits)))
+    training = _training_cases(replay, cases, errors, options)
     learned, delta = options.refine(training)
     tube, errors = training.held_out(learned)
     held_out = Distribution(scale, tube, np.zeros(errors.shape), habits)

@@ -1,5 +1,6 @@
 """The regressors of a history, and the products that a regression on them needs."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -81,7 +82,10 @@ class Design:
         self.history, self.curves, self.day = history, curves, terms.day
         self.drivers = past_drivers(history, terms.day)
         self.first = int(panel.first_ticks.min())
-        span = Span(history.clock, history.holidays, self.first, int(panel.last_ticks.max()) + h)
+        last = int(panel.last_ticks.max()) + h
+        if not history.clock.is_calendar:  # One cycle serves all ticks, however far apart.
+            last = self.first + math.lcm(terms.season, terms.week, terms.day) - 1
+        span = Span(history.clock, history.holidays, self.first, last)
         dates, groups, by_hour = terms.regressors(span)
         groups = np.r_[curves.groups, groups + curves.groups.max(initial=-1) + 1]
         # Within a day an effect may depend on the hour, so it also comes times each daily wave.
@@ -108,7 +112,9 @@ class Design:
 
     def regressors(self, ticks: Ints, drivers: Floats, centres: Floats) -> Floats:
         """Return (series, regressors, times)."""
-        result = self.by_tick.take(ticks - self.first, axis=1).swapaxes(0, 1)
+        result = self.by_tick.take((ticks - self.first) % self.by_tick.shape[1], axis=1).swapaxes(
+            0, 1
+        )
         if self.is_curve.any():
             result[:, self.is_curve] *= self.curves.regressors(drivers, centres)[
                 :, self.kept_curves

@@ -1,5 +1,6 @@
 """The call into Chronos-2, which can run in a process of its own."""
 
+import os
 from functools import cache
 from typing import Any
 
@@ -21,6 +22,7 @@ def chronos_quantiles(inputs: list[dict[str, Any]], h: int, threads: int) -> Any
 
 @cache
 def _pipeline() -> Any:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from chronos import BaseChronosPipeline
     from transformers.utils.logging import disable_progress_bar
 
