@@ -1,6 +1,5 @@
 """Rolling origins for a backtest, and its verdict."""
 
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,7 +10,7 @@ from tubeloss.data.columns import Column
 from tubeloss.data.schema import Schema
 from tubeloss.maths.checks import Floats, Ints
 from tubeloss.series.backtest_result import STEP, Backtest, miss_correlations, row_worth
-from tubeloss.series.columns import ForecastWarning
+from tubeloss.series.columns import warn
 from tubeloss.series.holiday_calendar import Holidays
 from tubeloss.series.panel import Panel
 from tubeloss.series.table import SeriesTable
@@ -36,7 +35,7 @@ def rolling_origins(panel: Panel, h: int, n_windows: int, step_size: int) -> Int
     too_early = is_usable & (panel.ticks(latest) < enough_by)
     if too_early.any() and (is_usable & ~too_early).any():
         message = f"{too_early.sum()} windows are left out: too few values come before them."
-        warnings.warn(message, ForecastWarning, stacklevel=3)
+        warn(message)
         is_usable &= ~too_early
     return np.where(is_usable, latest, -1)
 

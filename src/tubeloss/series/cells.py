@@ -5,12 +5,12 @@ import pandas as pd
 
 from tubeloss.data.times import WITH_OFFSET, parse_times
 from tubeloss.maths.checks import Floats, Mask, first_few
+from tubeloss.series.frequencies import SHORTEST_MONTH, YEAR
 from tubeloss.series.opening import DAY
 from tubeloss.wording import shown
 
 _STRAY_SHARE, _MOST_STRAYS_OF_FEW = 0.05, 3
 _STRAY_STEPS = 20
-_SHORTEST_MONTH, _YEAR = 28, 365.25
 # By its length alone, no pause under nearly a year is a typing error, and any of five years is.
 _PAUSE_DAYS = (330, 5 * 365)
 
@@ -69,9 +69,9 @@ def _ends_that_fit_a_hole(days: Floats) -> list[float]:
     if len(holes) != 1 or gaps[holes[0]] > 2.5 * step:
         return []
     lacking = days[holes[0]] + gaps[holes[0]] / 2
-    ends = days[[0, -1]][gaps[[0, -1]] > max(2.5 * step, _SHORTEST_MONTH)]
-    years = (ends - lacking) / _YEAR
-    return ends[(abs(years - years.round()) * _YEAR < 3) & (years.round() != 0)].tolist()
+    ends = days[[0, -1]][gaps[[0, -1]] > max(2.5 * step, SHORTEST_MONTH)]
+    years = (ends - lacking) / YEAR
+    return ends[(abs(years - years.round()) * YEAR < 3) & (years.round() != 0)].tolist()
 
 
 def _numbers(times: pd.Index) -> Floats:

@@ -12,6 +12,7 @@ from tubeloss.data.times import zone_key, zone_name
 from tubeloss.maths.checks import Floats, Ints, Mask, check_count, first_few
 from tubeloss.series.frequencies import (
     MONTHS,
+    YEAR,
     business_hours,
     checked_offset,
     first_label,
@@ -142,7 +143,7 @@ class Clock:
         """Return the ticks in a day, a week and a year, the two shortest that make a season."""
         if not self.is_calendar:
             return []
-        ticks = np.array([1, 7, 365.25]) / self.days_per_tick()
+        ticks = np.array([1, 7, YEAR]) / self.days_per_tick()
         if self.open_slots:
             week = self._plain_times(np.arange(len(self.open_slots)))
             per_day = week.day_of_week.value_counts()

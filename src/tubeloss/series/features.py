@@ -5,7 +5,7 @@ import numpy as np
 from tubeloss.maths.checks import Floats
 from tubeloss.series.anchor import FARTHEST, Views
 from tubeloss.series.cases import Cases
-from tubeloss.series.effects.dates import YEAR
+from tubeloss.series.frequencies import YEAR
 from tubeloss.series.history import Query, mean_of_known
 
 # Counted further, the length of the history would tell the date, and learners would use it so.

@@ -11,7 +11,8 @@ from tubeloss.series.opening import DAY, WEEK
 
 # Whole months from a day that is neither first nor last; pandas has no name for that.
 MONTHS = "months"
-_SHORTEST_MONTH = 28
+# In days.
+SHORTEST_MONTH, YEAR = 28, 365.25
 _MONTHS_IN = {"years": 12, "months": 1}
 _NAMES = {"weeks": "7D", "days": "D", "hours": "h", "minutes": "min", "seconds": "s"}
 _LABELLED_BY_END = ("W", "ME", "QE", "YE", "BME", "BQE", "BYE")
@@ -30,7 +31,7 @@ def checked_offset(freq: Any, times: pd.DatetimeIndex) -> Any:
             "freq must be a pandas frequency that steps forward, such as 'h', 'D', 'W' or 'MS'; "
             f"got {freq!r}."
         )
-    if type(offset) is not pd.DateOffset or times.min().day <= _SHORTEST_MONTH:
+    if type(offset) is not pd.DateOffset or times.min().day <= SHORTEST_MONTH:
         return offset
     if times.is_month_end.all():
         return pd.offsets.MonthEnd(offset.months)

@@ -64,7 +64,7 @@ class History:
         return ~self.categorical[: self.panel.covariates.shape[1]]
 
     def so_far(self, pick: np.ufunc, values: Floats) -> Floats:
-        """Return each series' running highest, lowest or sum, for ``np.fmax`` and its like."""
+        """Return each series' running highest or lowest, for ``np.fmax`` or ``np.fmin``."""
         result = np.empty(len(values))
         for _, positions, is_inside in self.panel.blocks(1_000_000):
             result[positions[is_inside]] = pick.accumulate(values[positions], axis=1)[is_inside]
@@ -74,6 +74,9 @@ class History:
         """Return the day number of each tick."""
         first = ticks.min()
         return day_numbers(self.clock.times(np.arange(first, ticks.max() + 1)))[ticks - first]
+
+    def is_holiday(self, ticks: Ints) -> Mask:
+        return np.isin(self.days(ticks), self.holidays.days)
 
 
 def from_zero(table: SeriesTable, covariates: Floats) -> Floats:

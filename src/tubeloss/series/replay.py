@@ -118,7 +118,7 @@ def replay_of(
     series = np.sort(series[np.cumsum(lengths[series]) <= effort.most_points])
     lengths = lengths[series]
     firsts = panel.edges[series + 1] - lengths
-    whole = panel.excerpts(firsts, lengths)
+    whole = panel.latest(series, effort.longest)
     # Early origins see too little to be typical. Where origins abound, more of them are left out.
     cycles, share = (3, 0.7) if lengths.sum() * h > 5 * most_cases else (2, 1 / 3)
     warm_up = np.clip((lengths * share).astype(int), 1, cycles * max([24, *seasons]) + 1)

@@ -134,7 +134,7 @@ def _features(
     columns += [np.minimum(size, 3), size - size.mean(axis=1, keepdims=True)]
     dates: list[Any] = [np.zeros((*size.shape, 1)), query.calendar()]  # There may be no others.
     if history.holidays.names:
-        dates.append(np.isin(history.days(query.ticks), history.holidays.days)[..., None])
+        dates.append(history.is_holiday(query.ticks)[..., None])
     static = np.repeat(history.static[query.series, None], query.h, axis=1)
     given = np.concatenate([*dates, query.covariates, static], axis=2, dtype=np.float32)
     signs = np.stack(np.broadcast_arrays(*columns), axis=2).astype(np.float32)

@@ -6,8 +6,9 @@ import numpy as np
 
 from tubeloss.maths.checks import Floats
 from tubeloss.series.clock import Clock
-from tubeloss.series.effects.dates import LONGEST_SHARED_SEASON, YEAR, DateTerms, Span
-from tubeloss.series.history import History
+from tubeloss.series.effects.dates import LONGEST_SHARED_SEASON, DateTerms, Span
+from tubeloss.series.frequencies import YEAR
+from tubeloss.series.history import History, mean_of_known
 from tubeloss.series.replay import Replay
 from tubeloss.series.running import expected
 
@@ -66,8 +67,8 @@ def _mean_surprise(replay: Replay, span: Span, seasons: list[int]) -> Floats:
         sizes = np.where(is_inside, history.sizes[positions], np.nan)
         surprise = sizes - expected(sizes, ~np.isnan(sizes), seasons, 0.05)
         is_known = ~np.isnan(surprise)
-        usual = np.nansum(np.abs(surprise), axis=1) / np.maximum(is_known.sum(axis=1), 1) + 1e-12
+        usual = mean_of_known(np.abs(surprise)) + 1e-12
         places = panel.ticks(positions[is_known]) - span.first
-        total += np.bincount(places, (surprise / usual[:, None])[is_known], len(total))
+        total += np.bincount(places, (surprise / usual)[is_known], len(total))
         count += np.bincount(places, minlength=len(total))
     return np.where(count > 0, total / np.maximum(count, 1), np.nan)

@@ -69,9 +69,10 @@ class Curves:
 
     def centres(self, covariates: Floats, series: Ints, count: int) -> Floats:
         """Return each series' usual value of each number."""
+        logged = self._logged(covariates)
         result = np.zeros((count, len(self.categorical)))
         for i in np.flatnonzero(~self.categorical):
-            values = self._logged(covariates)[:, i]
+            values = logged[:, i]
             is_known = ~np.isnan(values)
             total, rows = (
                 np.bincount(series[is_known], w, count) for w in (values[is_known], None)

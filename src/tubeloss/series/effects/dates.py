@@ -9,10 +9,10 @@ import pandas as pd
 
 from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.series.clock import Clock
+from tubeloss.series.frequencies import YEAR
 from tubeloss.series.holiday_calendar import Holidays, day_numbers, is_weekend
 from tubeloss.storage.records import require, stored
 
-YEAR = 365.25
 LONGEST_SHARED_SEASON = 60
 _HARMONICS = 8
 _WEEKS = 52

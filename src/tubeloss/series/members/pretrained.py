@@ -124,7 +124,7 @@ def _inputs(query: Query) -> list[dict[str, Any]]:
     panel, past, future = history.panel, history.panel.covariates, query.covariates
     if history.holidays.names:
         then, ahead = (
-            np.isin(history.days(ticks), history.holidays.days)[..., None]
+            history.is_holiday(ticks)[..., None]
             for ticks in (panel.ticks(np.arange(len(past))), query.ticks)
         )
         past, future = np.hstack([past, then]), np.concatenate([future, ahead], axis=2)
