@@ -1,18 +1,16 @@
-"""`tubeloss evaluate` and `tubeloss calibrate`: the two uses of fresh, labelled rows."""
+"""`tubeloss evaluate`: how a model does on fresh, labelled rows."""
 
 import json
 from pathlib import Path
 
-from tubeloss.cli.inputs import labelled_rows, open_model, rows_of, whole_table
-from tubeloss.cli.options import Source, check_model_output, check_report
-from tubeloss.cli.summary import group_lines
+from tubeloss.cli.inputs import labelled_rows, open_model, whole_table
+from tubeloss.cli.options import Source, check_report
 from tubeloss.cli.terminal import note, progress
 from tubeloss.evaluation import Evaluation
 from tubeloss.maths.checks import first_few
-from tubeloss.wording import amount, percent
+from tubeloss.wording import amount
 
 _MOST_GROUPS = 12
-_COMPARED_ROWS = 10_000
 
 
 def run_evaluate(
@@ -37,43 +35,6 @@ def run_evaluate(
         save_report(result, report, f"{model_path.name} on {source.label}")
     print(json.dumps(result.to_dict(), indent=2) if as_json else describe(result))
     return result.verdict
-
-
-def run_calibrate(
-    model_path: Path,
-    source: Source,
-    output: Path,
-    target: str | None,
-    by: str | None,
-    jobs: int | None,
-) -> None:
-    check_model_output(output, source.path)
-    model = open_model(model_path, jobs)
-    with whole_table(source, model) as reader:
-        X, y = labelled_rows(model, reader, target)
-        if by is not None:
-            by = reader.find(by)
-            if by == y.name:
-                raise ValueError(f"{by!r} is the target, which rows to predict do not have.")
-            if hasattr(model, "feature_names_in_"):
-                by = {reader.find(name): name for name in X}.get(by, by)
-            else:
-                by = str([name for name in reader.names if name != y.name].index(by))
-            X = X if by in X else X.assign(**{by: rows_of(reader.infer(by), y)})
-    some = X.sample(min(len(X), _COMPARED_ROWS), random_state=0).index
-    before = model.evaluate(X.loc[some], y.loc[some])
-    with progress():
-        model.conformalize(X, y, calibrate_by=by)
-    after = model.evaluate(X.loc[some], y.loc[some])
-    model.save(output)
-    note(f"Recalibrated on {len(y):,} rows. Saved {output}.")
-    print(
-        f"The old {percent(before.confidence_level)} intervals held {before.coverage:.1%} of "
-        f"{len(some):,} of these rows, at an average width of {amount(before.mean_width)}.\n"
-        f"The new ones are {amount(after.mean_width)} wide. Evaluate them on other rows."
-    )
-    for line in group_lines(model):
-        print(line)
 
 
 def save_report(result: Evaluation, path: Path, source: str) -> None:

@@ -1,0 +1,118 @@
+"""The options of `tubeloss fit`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from tubeloss.cli.options import (
+    CalibrateBy,
+    Cluster,
+    DateFormat,
+    Decimal,
+    Encoding,
+    Jobs,
+    Learner,
+    MissingValues,
+    ModelOutput,
+    Preset,
+    Roles,
+    Scheduler,
+    Seed,
+    Sheet,
+    Source,
+    Table,
+    Workers,
+    check_level,
+)
+
+
+def fit(
+    table: Table,
+    target: Annotated[str, typer.Option(help="The column to predict.")],
+    output: ModelOutput,
+    level: Annotated[
+        float, typer.Option(help="Share of rows to cover.", callback=check_level)
+    ] = 0.9,
+    features: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLS", help="Learn from only these; repeatable, or with commas."),
+    ] = None,
+    drop: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLS", help="Do not learn from these; repeatable, or with commas."),
+    ] = None,
+    categorical: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLS", help="Read these as categories, though they hold numbers."),
+    ] = None,
+    group: Annotated[
+        str | None, typer.Option(metavar="COL", help="Keep rows that share a value in one fold.")
+    ] = None,
+    weight: Annotated[str | None, typer.Option(metavar="COL", help="The rows' weights.")] = None,
+    calibrate_by: CalibrateBy = None,
+    time: Annotated[
+        str, typer.Option(metavar="COL", help="The dates to check coverage along, or none.")
+    ] = "auto",
+    model: Annotated[
+        Learner, typer.Option(help="kernel and neural are the paper's two learners.")
+    ] = Learner.default,
+    preset: Annotated[
+        Preset, typer.Option(help="fast is wider and sooner; paper is the plain neural network.")
+    ] = Preset.default,
+    text_pair: Annotated[
+        tuple[str, str] | None, typer.Option(metavar="A B", help="Learn from two columns of text.")
+    ] = None,
+    encoder: Annotated[
+        str | None, typer.Option(help="The texts' encoder: a name or folder.")
+    ] = None,
+    minimum: Annotated[
+        float | None, typer.Option("--min", help="The target's lowest value.")
+    ] = None,
+    maximum: Annotated[
+        float | None, typer.Option("--max", help="The target's highest value.")
+    ] = None,
+    seed: Seed = 0,
+    jobs: Jobs = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    date_format: DateFormat = None,
+    na: MissingValues = None,
+    sheet: Sheet = None,
+    scheduler: Scheduler = None,
+    workers: Workers = None,
+) -> None:
+    """Learn intervals for one column of a table from its other columns."""
+    from tubeloss.cli.fit import make_estimator, run_fit
+
+    if (text_pair and model != Learner.default) or (encoder and not text_pair):
+        raise typer.BadParameter("--text-pair takes no --model, and --encoder needs --text-pair.")
+    cluster = Cluster.if_asked(scheduler, workers)
+    if cluster and (text_pair or model != Learner.default):
+        raise typer.BadParameter("--workers and --scheduler fit the default model only.")
+    params: dict[str, Any] = {"confidence_level": level, "n_jobs": jobs, "random_state": seed}
+    if encoder:
+        params["encoder"] = str(Path(encoder).resolve()) if Path(encoder).is_dir() else encoder
+    if minimum is not None and maximum is not None and minimum >= maximum:
+        raise typer.BadParameter("--min must be below --max.")
+    if minimum is not None or maximum is not None:
+        params["limits"] = minimum, maximum
+    estimator = make_estimator("text" if text_pair else model.value, preset.value, **params)
+    roles = Roles(
+        target,
+        features or [],
+        drop or [],
+        categorical or [],
+        group,
+        weight,
+        calibrate_by,
+        time,
+        text_pair,
+    )
+    source = Source(table, encoding, decimal, date_format, na, sheet)
+    if cluster:
+        from tubeloss.cli.cluster import run_fit_on
+
+        run_fit_on(cluster, estimator, source, roles, output)
+    else:
+        run_fit(estimator, source, roles, output)

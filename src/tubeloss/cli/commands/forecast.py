@@ -1,0 +1,106 @@
+"""The options of `tubeloss forecast`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tubeloss.cli.options import (
+    Aggregate,
+    DateFormat,
+    Decimal,
+    Encoding,
+    Forecaster,
+    ForecastPreset,
+    Jobs,
+    Missing,
+    MissingValues,
+    Output,
+    Report,
+    Seed,
+    Sheet,
+    Source,
+    Table,
+    check_level,
+)
+
+
+def forecast(
+    table: Table,
+    time: Annotated[str, typer.Option(help="The column of dates or step numbers.")],
+    target: Annotated[str, typer.Option(help="The column to forecast.")],
+    horizon: Annotated[int, typer.Option(help="Steps to forecast.", min=1)],
+    id_col: Annotated[
+        str, typer.Option("--id", help="The column that names the series.", show_default=False)
+    ] = "unique_id",
+    level: Annotated[
+        float, typer.Option(help="Share of values to cover.", callback=check_level)
+    ] = 0.95,
+    output: Output = None,
+    plot: Annotated[
+        Path | None, typer.Option(help="Draw the largest series: PNG, SVG or PDF.")
+    ] = None,
+    report: Report = None,
+    backtest: Annotated[
+        bool,
+        typer.Option("--backtest", help="Also report coverage and error on the latest windows."),
+    ] = False,
+    windows: Annotated[int, typer.Option(help="Windows of the backtest.", min=1)] = 3,
+    future: Annotated[
+        Path | None,
+        typer.Option(
+            help="Features known for the steps ahead; by default, the last rows with no target."
+        ),
+    ] = None,
+    static: Annotated[
+        list[str] | None, typer.Option(help="A column that is fixed for each series; repeatable.")
+    ] = None,
+    freq: Annotated[str | None, typer.Option(help="Resample to this: h, D, W, MS, ...")] = None,
+    aggregate: Annotated[Aggregate | None, typer.Option(help="Merge rows of one time.")] = None,
+    missing: Annotated[Missing | None, typer.Option(help="What a time with no row means.")] = None,
+    season: Annotated[
+        int | None, typer.Option(help="Steps in a season; 1 for none.", min=1)
+    ] = None,
+    holidays: Annotated[
+        str | None,
+        typer.Option(help="A country or region: US, DE-BY. Or a file of ds and holiday."),
+    ] = None,
+    model: Annotated[
+        Forecaster, typer.Option(help="chronos needs the pretrained extra, and the networks torch.")
+    ] = Forecaster.auto,
+    preset: Annotated[
+        ForecastPreset, typer.Option(help="fast is a little wider, and sooner.")
+    ] = ForecastPreset.default,
+    seed: Seed = 0,
+    jobs: Jobs = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    date_format: DateFormat = None,
+    na: MissingValues = None,
+    sheet: Sheet = None,
+) -> None:
+    """Forecast one series or many, with an interval at every step."""
+    from tubeloss import TubeForecaster
+    from tubeloss.cli.forecast import run_forecast
+
+    forecaster = TubeForecaster(
+        horizon,
+        model.value,
+        confidence_level=level,
+        season_length=season,
+        freq=int(freq) if freq and freq.isdigit() else freq,
+        id_col=id_col,
+        time_col=time,
+        target_col=target,
+        static_features=static,
+        holidays=holidays,
+        preset=preset.value,
+        missing=missing and missing.value,
+        aggregate=aggregate and aggregate.value,
+        n_jobs=jobs,
+        random_state=seed,
+    )
+    source = Source(table, encoding, decimal, date_format, na, sheet)
+    run_forecast(
+        forecaster, source, future, output, plot, report, windows if backtest or report else 0
+    )

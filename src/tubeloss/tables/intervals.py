@@ -1,0 +1,87 @@
+"""From the rows that a user gives to their predictions and intervals."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+
+from tubeloss.calibration.calibrator import Side
+from tubeloss.data.fingerprint import hash_rows
+from tubeloss.data.groups import group_labels
+from tubeloss.data.inputs import as_frame, collected, is_table
+from tubeloss.data.sample import Features
+from tubeloss.data.schema import Schema, UnseenCategoryWarning, require_columns
+from tubeloss.maths.checks import Floats, Ints, Mask, first_few
+from tubeloss.tables.fitted import Fitted, Part
+from tubeloss.tables.training import TableTraining
+from tubeloss.threads import start_workers
+from tubeloss.wording import shown
+
+
+class TableIntervals(TableTraining):
+    def predict(self, X: Any) -> Floats:
+        """Return each row's expected value. On very skewed data it can lie outside its interval."""
+        return self._fitted.prediction(self._parts(self._features(X, with_groups=False)))
+
+    def predict_interval(
+        self, X: Any, confidence_level: float | None = None, side: Side = "both"
+    ) -> Floats:
+        """Return the lower and upper bounds, of shape (n, 2), at any level, without a refit.
+
+        With ``side="upper"`` or ``"lower"`` all misses fall beyond that bound, and the other is
+        the target's limit or infinite.
+        """
+        level, features = self.check_level(confidence_level, side), self._features(X)
+        return self.fitted_.interval(self._parts(features), level, side)
+
+    def check_level(self, confidence_level: float | None = None, side: Side = "both") -> float:
+        """Return the level, or raise the error that asking for its intervals would."""
+        asked = self.confidence_level if confidence_level is None else confidence_level
+        return self._fitted.check_level(asked, side)
+
+    @property
+    def _fitted(self) -> Fitted:
+        if not hasattr(self, "fitted_"):  # scikit-learn's check is slow beside one row's work.
+            check_is_fitted(self)
+        return self.fitted_
+
+    def _frame(self, X: Any) -> pd.DataFrame:
+        return self._fitted.schema.align(as_frame(X), is_table(X), type(self).__name__)
+
+    def _features(self, X: Any, with_groups: bool = True) -> Features:
+        X = collected(X)
+        fitted, frame = self._fitted, self._frame(X)
+        by, labels = fitted.calibration_groups, None
+        if by and with_groups:
+            require_columns([by.column.name], frame.columns)
+            labels = group_labels(by.reading_column, frame[by.column.name])
+        encoded = self._encode(fitted.schema, frame)
+        if (is_new := fitted.is_new(frame, encoded)).any():
+            warnings.warn(
+                _describe_new(fitted.schema, frame, is_new), UnseenCategoryWarning, stacklevel=3
+            )
+        return Features(encoded, self._as_given(X, fitted.schema), labels)
+
+    def _parts(self, features: Features) -> list[Part]:
+        with start_workers(self.n_jobs) as workers:
+            return self.fitted_.parts(features, workers)
+
+    def _hashes(self, features: Features, y: Floats) -> Ints:
+        standard = self.fitted_.target.standardise(y)
+        return hash_rows(features.encoded[:, self._identity], standard)[1]
+
+
+def _describe_new(schema: Schema, frame: pd.DataFrame, is_new: Mask) -> str:
+    found = []
+    for i in np.flatnonzero(is_new.any(axis=0)):
+        name = schema.used[i].name
+        examples = frame[name].iloc[np.flatnonzero(is_new[:, i])[:100]]
+        found.append(
+            f"{name!r} ({first_few(dict.fromkeys(shown(cell) or 'blank' for cell in examples), 3)})"
+        )
+    return (
+        f"Labels, entities or blanks not seen in training: {first_few(found)}.\n"
+        f"{is_new.any(axis=1).sum():,} of {len(frame):,} rows have some."
+    )
