@@ -55,7 +55,7 @@ class GroupScores:
 
     def check(self) -> None:
         is_whole = self.edges[0] == 0 and self.edges[-1] == len(self.scores)
-        require(is_whole and len(self._runs) == len(self.labels) + 1, "a calibration by group")
+        require(is_whole and len(self.runs) == len(self.labels) + 1, "a calibration by group")
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -66,12 +66,22 @@ class GroupScores:
         self, labels: pd.Categorical, level: float, threshold: Callable[[Floats], float]
     ) -> Floats:
         """Return for each row the ``threshold`` of its group's scores."""
-        runs, run_of_label = np.unique(
-            self._index.get_indexer(labels.categories), return_inverse=True
-        )
-        scores = [self._runs[run] for run in runs]
+        scores, place = self.runs_of(labels, level)
+        return np.array(list(map(threshold, scores)))[place]
+
+    def run_numbers(self, labels: pd.Categorical) -> Ints:
+        return self._index.get_indexer(labels.categories)[labels.codes] % len(self.runs)
+
+    def with_runs(self, runs: list[Floats]) -> "GroupScores":
+        edges = np.cumsum([0, *map(len, runs)])
+        return replace(self, scores=np.concatenate(runs), edges=edges)
+
+    def runs_of(self, labels: pd.Categorical, level: float) -> tuple[list[Floats], Ints]:
+        """Return the scores of these rows' groups, and each row's place among them."""
+        runs, place = np.unique(self.run_numbers(labels), return_inverse=True)
+        scores = [self.runs[run] for run in runs]
         names = [*self.labels, "the pooled groups"]
-        short = [names[run] for run in runs if len(self._runs[run]) < rows_needed(level)]
+        short = [names[run] for run in runs if len(self.runs[run]) < rows_needed(level)]
         if short:
             warnings.warn(
                 f"A {level * 100:g}% interval needs {rows_needed(level)} calibration rows in each "
@@ -79,7 +89,7 @@ class GroupScores:
                 SmallGroupWarning,
                 stacklevel=2,
             )
-        return np.array(list(map(threshold, scores)))[run_of_label][labels.codes]
+        return scores, place
 
     @cached_property
     def reading_column(self) -> Column:
@@ -87,7 +97,7 @@ class GroupScores:
         return replace(self.column, levels=self.labels + self.pooled)
 
     @cached_property
-    def _runs(self) -> list[Floats]:
+    def runs(self) -> list[Floats]:
         return [self.scores[start:end] for start, end in pairwise(self.edges)]
 
     @cached_property

@@ -106,5 +106,5 @@ def check_held_out(
         if not other.reaches(level):
             return None
         thresholds = other.thresholds(take_labels(labels, half), level)
-        bounds[half] = other.interval(bands.take(half), level, "both", thresholds)
+        bounds[half] = other.interval(bands.take(half), level, thresholds)
     return HeldOut.of(y, bounds)

@@ -34,7 +34,7 @@ class Reserve:
     """Held-out rows, with the pivot and spread that they got while they were held out.
 
     ``novelty`` is what was new about each to its fold's model, as `Support.novelty` gives it.
-    ``group_ratios`` are those of `Calibrator.group_ratios`.
+    ``group_ratios`` holds `HeldOutScores.group_ratios`, for scores and then for deviates.
     """
 
     encoded: Floats
@@ -47,7 +47,7 @@ class Reserve:
 
     @classmethod
     def of(
-        cls, features: Features, y: Floats, bands: Bands, novelty: Ints, group_ratios: Any
+        cls, features: Features, y: Floats, bands: Bands, novelty: Ints, group_ratios: Floats
     ) -> "Reserve":
         count, rng = (
             int(np.clip(_CELLS // features.encoded.shape[1], *_ROWS)),
@@ -56,7 +56,7 @@ class Reserve:
         is_new = novelty.any(axis=1)
         new = sample_of(np.flatnonzero(is_new), max(count // 2, count - int(np.sum(~is_new))), rng)
         index = np.union1d(new, sample_of(np.flatnonzero(~is_new), count - len(new), rng))
-        kept, ratios = features.take(index), np.broadcast_to(group_ratios, len(y))
+        kept = features.take(index)
         return cls(
             kept.encoded,
             kept.given,
@@ -64,11 +64,11 @@ class Reserve:
             bands.pivot[index],
             bands.spread[index],
             novelty[index],
-            ratios[index],
+            group_ratios[:, index],
         )
 
     def check(self) -> None:
-        vectors = self.y, self.pivot, self.spread, self.group_ratios
+        vectors = self.y, self.pivot, self.spread, *self.group_ratios
         shapes = {
             *(part.shape for part in vectors),
             self.encoded.shape[:-1],
@@ -111,17 +111,13 @@ class Reserve:
 
 
 class Allowance(NamedTuple):
-    """What one pattern of novelty does to bands, and the scores of held-out rows after that.
-
-    The further error is in units of ``spread ** power``.
-    """
+    """What one pattern of novelty does to bands. It is in units of ``spread ** power``."""
 
     power: float
     shift: float
     mean_shift: float
     below: float
     above: float
-    scores: Floats
 
     @classmethod
     def fit(
@@ -145,15 +141,22 @@ class Allowance(NamedTuple):
         # These errors are measured, so calibration must not stretch them with the bands.
         stretch = max(held_out.stretch(calibrator.threshold(level), level), 1.0)
         mean_shift = float((usual_mean - held_out.mean).sum() / unit.sum()) * may_move
-        allowance = cls(power, shift, mean_shift, below / stretch, above / stretch, np.empty(0))
-        scores = calibrator.score(reserve.y[index], allowance.applied(held_out))
-        return allowance._replace(scores=scores / reserve.group_ratios[index])
+        return cls(power, shift, mean_shift, below / stretch, above / stretch)
 
     def for_another_label(self, n_labels: float, level: float) -> "Allowance":
         """A few labels understate how far the next may lie, as in a prediction from Student's t."""
         tail, n = (1 + level) / 2, max(n_labels, 2)
         factor = stdtrit(n, tail) / ndtri(tail) * np.sqrt((n + 1) / (n - 1))
         return self._replace(below=self.below * factor, above=self.above * factor)
+
+    def further_error(self, widened: Bands) -> Floats:
+        """Return the standard deviation that `applied` added to these bands."""
+        deviation, outermost = (self.below + self.above) / 2, ndtri((1 + widened.levels[-1]) / 2)
+        spread = widened.spread
+        for _ in range(5):  # Find the spread that they had before.
+            added = 2 * outermost * deviation * spread**self.power
+            spread = spread * widened.spread / np.hypot(spread, added)
+        return deviation * spread**self.power
 
     def applied(self, bands: Bands) -> Bands:
         unit = bands.spread**self.power

@@ -7,7 +7,7 @@ import pandas as pd
 
 from tubeloss.data.columns import Column
 from tubeloss.data.labels import labels_of, tidy_labels
-from tubeloss.maths.checks import Ints, Mask, first_few
+from tubeloss.maths.checks import Floats, Ints, Mask, first_few
 
 _MISSING = "(missing)"
 
@@ -63,3 +63,11 @@ def _same_labels(first: pd.Series, second: pd.Series) -> bool:
 
 def take_labels(labels: pd.Categorical | None, index: Ints | Mask) -> pd.Categorical | None:
     return None if labels is None else labels[index]
+
+
+def combined_keys(encoded: Floats, places: Ints) -> Floats:
+    """Return a number for each combination of values. It is NaN where the first is blank."""
+    keys = encoded[:, places[0]].astype(float)
+    for place in places[1:]:
+        keys = keys * np.pi + np.nan_to_num(encoded[:, place], nan=np.e)
+    return keys

@@ -17,7 +17,8 @@ class Bands(NamedTuple):
     A knot is meant to cover its entry of ``levels``. A *score* counts knots: 1.5 lies halfway from
     the first to the second. Calibration picks the score that covers a level.
 
-    ``at_least`` maps a level and a side to bounds, (2, rows), that no interval may fall inside.
+    ``at_least`` maps a level to bounds, (2, rows), that no interval may fall inside. A target
+    with a point mass has each row's ``chance`` of another value, and that value's usual ``size``.
     """
 
     pivot: Floats
@@ -25,7 +26,9 @@ class Bands(NamedTuple):
     above: Floats
     mean: Floats
     levels: Floats
-    at_least: Callable[[float, str], Floats] | None = None
+    at_least: Callable[[float], Floats] | None = None
+    chance: Floats | None = None
+    size: Floats | None = None
 
     @classmethod
     def of_tube(cls, tube: Tube, level: float, thinnest_half: float) -> "Bands":
@@ -59,6 +62,16 @@ class Bands(NamedTuple):
             [-distance_at(self.below, score), distance_at(self.above, score)]
         )
 
+    def signed_scores(self, y: Floats) -> Floats:
+        """Return the score that just reaches each value. It is negative below the pivot."""
+        return score_at(self.above, y - self.pivot) - score_at(self.below, self.pivot - y)
+
+    def values_at(self, scores: Floats) -> Floats:
+        """Return (rows, scores), for signed scores that all rows share."""
+        count = self.below.shape[1]
+        below, above = _passed(-scores, count).T, _passed(scores, count).T
+        return self.pivot[:, None] + _steps(self.above) @ above - _steps(self.below) @ below
+
     def stretch(self, score: float, level: float) -> float:
         """Return the total width at a score, over the width that is meant to cover the level."""
         width = distance_at(self.below, score) + distance_at(self.above, score)
@@ -70,18 +83,21 @@ class Bands(NamedTuple):
         """The width at the outermost knot, which tells a row's uncertainty even on thin tubes."""
         return self.below[:, -1] + self.above[:, -1]
 
-    def take(self, index: Ints | Mask) -> "Bands":
+    def take(self, index: Ints | Mask | slice) -> "Bands":
         inner = self.at_least
-        at_least = inner and (lambda level, side: inner(level, side)[:, index])
+        at_least = inner and (lambda level: inner(level)[:, index])
         pivot, below, above, mean = (part[index] for part in self[:4])
-        return Bands(pivot, below, above, mean, self.levels, at_least)
+        chance, size = (None if part is None else part[index] for part in (self.chance, self.size))
+        return Bands(pivot, below, above, mean, self.levels, at_least, chance, size)
 
     def moved(self, scale: Any, shift: Any) -> "Bands":
         """Return the bands of ``y * scale + shift``. Each is a number, or has one for each row."""
         inner, column = self.at_least, np.reshape(scale, (-1, 1))
-        at_least = inner and (lambda level, side: inner(level, side) * scale + shift)
+        at_least = inner and (lambda level: inner(level) * scale + shift)
         pivot, mean = self.pivot * scale + shift, self.mean * scale + shift
-        return Bands(pivot, self.below * column, self.above * column, mean, self.levels, at_least)
+        below, above = self.below * column, self.above * column
+        size = None if self.size is None else self.size * scale
+        return Bands(pivot, below, above, mean, self.levels, at_least, self.chance, size)
 
     def with_further_error(self, below: Floats, above: Floats) -> "Bands":
         """Add an independent error, with these standard deviations on each side."""
@@ -100,9 +116,7 @@ def thinnest_half(tube: Tube) -> float:
 
 def distance_at(knots: Floats, score: Any) -> Floats:
     """``score`` is 0 or more: one for all rows, or one for each."""
-    passed = np.maximum(np.reshape(score, (-1, 1)) - np.arange(knots.shape[1]), 0)
-    passed[:, :-1] = np.minimum(passed[:, :-1], 1)
-    return (_steps(knots) * passed).sum(axis=1)
+    return (_steps(knots) * _passed(score, knots.shape[1])).sum(axis=1)
 
 
 def score_at(knots: Floats, distance: Floats) -> Floats:
@@ -111,6 +125,13 @@ def score_at(knots: Floats, distance: Floats) -> Floats:
     with np.errstate(over="ignore"):
         passed = np.maximum(distance[:, None] - starts, 0) / np.maximum(steps, 1e-300)
     return np.minimum(passed[:, :-1], 1).sum(axis=1) + passed[:, -1]
+
+
+def _passed(score: Any, n_knots: int) -> Floats:
+    """Return how much of the way to each knot every score has gone. The last way has no end."""
+    passed = np.maximum(np.reshape(score, (-1, 1)) - np.arange(n_knots), 0)
+    passed[:, :-1] = np.minimum(passed[:, :-1], 1)
+    return passed
 
 
 def _steps(knots: Floats) -> Floats:

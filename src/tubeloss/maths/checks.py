@@ -55,6 +55,15 @@ def check_choice(name: str, value: Any, choices: Iterable[str]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
 
 
+def check_shares(quantiles: Any) -> Floats:
+    shares = list(quantiles) if isinstance(quantiles, Iterable) else [quantiles]
+    if not shares or not all(is_number(share) and 0 < share < 1 for share in shares):
+        raise ValueError(
+            f"quantiles must lie between 0 and 1, as in [0.1, 0.9]; got {quantiles!r}."
+        )
+    return np.array(shares, float)
+
+
 def first_few(items: Iterable[Any], limit: int = 5) -> str:
     """List the first items, for an error message."""
     shown = [str(item) for item in islice(items, limit + 1)]

@@ -5,17 +5,17 @@ import math
 from tubeloss.maths.checks import Floats
 
 # In binary, 100 * 0.55 is a little over 55, and must not round up to 56.
-_ROUNDING = 1e-9
+ROUNDING = 1e-9
 
 
 def conformal_rank(n: int, level: float) -> int:
     """Return the rank, from 1, of the score that covers a new row with probability ``level``."""
-    return max(1, math.ceil((n + 1) * level - _ROUNDING))
+    return max(1, math.ceil((n + 1) * level - ROUNDING))
 
 
 def rows_needed(level: float) -> int:
     """Return the fewest scores among which that rank exists."""
-    return max(1, math.ceil((level - _ROUNDING) / (1 - level)))
+    return max(1, math.ceil((level - ROUNDING) / (1 - level)))
 
 
 def check_enough_rows(n: int, level: float, remark: str = "") -> None:

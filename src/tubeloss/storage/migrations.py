@@ -10,10 +10,11 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtr
 
 from tubeloss.storage.records import map_children, require
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 Record = SimpleNamespace
 
 
@@ -191,4 +192,49 @@ def _from_3_to_4(record: Record) -> None:
             vars(record).update(tag="forecast_history", table=table)
 
 
-_STEPS = [_from_1_to_2, _from_2_to_3, _from_3_to_4]
+def _from_4_to_5(record: Record) -> None:
+    if record.tag == "reserve":
+        record.group_ratios = np.tile(record.group_ratios, (2, 1))
+    if record.tag != "fitted":
+        return
+    # These models have no distributions of their own. A row's signed score serves as its deviate,
+    # in a unit that brings the largest to 4, so that one-sided bounds stay what they were.
+    routes = record.routes
+    scores = [np.r_[r.calibrator.scores if r.calibrator else 0, r.harder_scores] for r in routes]
+    unit = max(np.abs(each[np.isfinite(each)]).max(initial=16) for each in scores) / 4
+    knots = np.unique(np.r_[-4 * unit, -16:17, 4 * unit])
+    shares = ndtr(knots / unit)
+    for route in routes:
+        if route.predictor:
+            shape = {"scores": knots, "shares": shares, "step": 0.0, "mass": None, "forest": None}
+            route.predictor.shape = Record(tag="shape", **shape)
+        harder = np.sort(vars(route).pop("harder_scores"))
+        route.harder = np.array([harder, harder / unit])
+        route.quantiles = route.calibrator and _quantile_calibrator(route.calibrator, unit)
+        route.shared_errors = route.calibrator and Record(
+            tag="shared_errors",
+            bias=None,
+            covariance=np.array([[2 / len(route.calibrator.scores)]]),
+            clusters=[],
+            group_covariance=0.0,
+            group_size=1.0,
+            group_share=0.0,
+            period_biases=np.empty(0),
+        )
+    record.recent = None
+
+
+def _quantile_calibrator(calibrator: Record, unit: float) -> Record:
+    grid, groups = calibrator.grid.values, calibrator.groups
+    step, origin = (round(float(grid[1] - grid[0]), 9), float(grid[0])) if len(grid) else (0.0, 0.0)
+    low, high = calibrator.limits
+    return Record(
+        tag="quantile_calibrator",
+        scores=np.clip(calibrator.scores / unit, -64, 64),
+        groups=groups
+        and Record(**vars(groups) | {"scores": np.clip(groups.scores / unit, -64, 64)}),
+        values=Record(tag="target_values", step=step, origin=origin, low=low, high=high),
+    )
+
+
+_STEPS = [_from_1_to_2, _from_2_to_3, _from_3_to_4, _from_4_to_5]

@@ -18,13 +18,15 @@ from tubeloss.data.groups import as_calibration_groups
 from tubeloss.data.inputs import as_target
 from tubeloss.data.sample import Features
 from tubeloss.maths.checks import Floats
+from tubeloss.tables.decisions import TableDecisions
 from tubeloss.tables.fitted import Summary, held_out_when_new
 from tubeloss.tables.fresh import recalibrated
 from tubeloss.tables.monitoring import TableMonitoring
+from tubeloss.tables.updating import updated
 from tubeloss.threads import Workers, start_workers
 
 
-class BaseTubeRegressor(RegressorMixin, TableMonitoring):  # type: ignore[misc]
+class BaseTubeRegressor(RegressorMixin, TableDecisions, TableMonitoring):  # type: ignore[misc]
     """A subclass stores its arguments, names its ``_kind`` and implements `_learn`."""
 
     def predict_frame(
@@ -80,14 +82,41 @@ class BaseTubeRegressor(RegressorMixin, TableMonitoring):  # type: ignore[misc]
             features = replace(features, calibration_group=labels)
         limits = resolve_limits(self.limits, min(fitted.target.lowest, values.min()))
         with start_workers(self.n_jobs) as workers:
-            routes = recalibrated(fitted, features, values, limits, by, workers)
+            routes = recalibrated(
+                replace(fitted, recent=None), features, values, limits, by, workers
+            )
         self.fitted_ = replace(
             fitted,
             limits=limits,
             method="fresh",
             routes=routes,
             fresh_fingerprint=Fingerprint.of(hashes),
+            recent=None,
         )
+        return self
+
+    def update(self, X: Any, y: Any) -> Self:
+        """Take in later rows with known values, so that the intervals follow any drift.
+
+        Call it with each new batch, such as a week's rows. The model is not trained again. Its
+        calibration is pooled with the recent errors, and a lasting bias is taken out.
+        """
+        fitted, features = self._fitted, self._features(X)
+        if fitted.method == "none":
+            raise ValueError(
+                "With calibration='none' there is nothing to update. Conformalize first."
+            )
+        values, _ = as_target(y, len(features))
+        if fitted.has_seen(hashes := self._hashes(features, values)):
+            raise ValueError(
+                "These rows include some that the model was fitted, calibrated or updated on. "
+                "Give each row once."
+            )
+        # The floor may have gone with an earlier update.
+        lowest = min(fitted.target.lowest, values.min(), fitted.limits[0])
+        with start_workers(self.n_jobs) as workers:
+            limits = resolve_limits(self.limits, lowest)
+            self.fitted_ = updated(fitted, features, values, hashes, limits, workers)
         return self
 
     @property
@@ -168,7 +197,12 @@ class BaseTubeRegressor(RegressorMixin, TableMonitoring):  # type: ignore[misc]
     def _trial_prediction(self) -> Floats:
         fitted, rows = self.fitted_, Features(np.zeros((3, self._encoded_width()), np.float32))
         fitted.summary()
-        routes = fitted.by_route(rows.encoded)
-        return np.array(
-            [predictor.bands(rows, Workers()).at_level(0.5) for _, predictor, _, _ in routes]
-        )
+        results = []
+        for route, predictor, _, _ in fitted.by_route(rows.encoded):
+            bands = predictor.bands(rows, Workers())
+            medians = predictor.distributions(rows.encoded, bands).value_at(np.zeros(1)).T
+            results += [*bands.at_level(0.5), *medians]
+            if route.shared_errors:
+                group, X = np.arange(len(rows)), rows.encoded
+                results += route.shared_errors.of_sums(X, X, np.ones(len(X)), group, len(X))
+        return np.array(results)

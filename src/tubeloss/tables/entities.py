@@ -12,6 +12,7 @@ import pandas as pd
 from scipy.stats import rankdata
 
 from tubeloss.data.folds import joined_unless_chained
+from tubeloss.data.groups import combined_keys
 from tubeloss.data.rows import sample_of
 from tubeloss.data.sample import Sample
 from tubeloss.data.schema import Schema
@@ -48,7 +49,7 @@ class Entities:
     hidden: Ints
 
     def keys(self, encoded: Floats) -> Floats:
-        return _keys(encoded, self.places)
+        return combined_keys(encoded, self.places)
 
     def is_new(self, encoded: Floats) -> Mask:
         values = self.keys(encoded)
@@ -109,7 +110,10 @@ def find_entities(schema: Schema, sample: Sample) -> Entities | None:
     # Of columns that are about as telling, the finest is the least likely to mistake a new entity.
     best = max(each for each in found if each.leak > max(other.leak for other in found) / 2)
     places = _with_companions(rows.X, errors(True), best.place)
-    keys, hidden = _keys(sample.rows.X, places), np.array([] if best.matters else [best.place], int)
+    keys, hidden = (
+        combined_keys(sample.rows.X, places),
+        np.array([] if best.matters else [best.place], int),
+    )
     known = np.unique(keys[~np.isnan(keys)])
     return Entities(best.name, places, known, float(best.leak), bool(best.are_usual), hidden)
 
@@ -123,19 +127,11 @@ class _Candidate(NamedTuple):
     place: int
 
 
-def _keys(encoded: Floats, places: Ints) -> Floats:
-    """Return a number for each combination of values. It is NaN where the first is blank."""
-    keys = encoded[:, places[0]].astype(float)
-    for place in places[1:]:
-        keys = keys * np.pi + np.nan_to_num(encoded[:, place], nan=np.e)
-    return keys
-
-
 def _with_companions(X: Floats, errors: Floats, place: int) -> Ints:
     """Add the columns that tell apart entities who share a value, as people share a height."""
 
     def within(places: list[int]) -> tuple[float, int]:
-        codes = pd.factorize(_keys(X, np.array(places)), use_na_sentinel=False)[0]
+        codes = pd.factorize(combined_keys(X, np.array(places)), use_na_sentinel=False)[0]
         left = errors - (np.bincount(codes, errors) / np.bincount(codes))[codes]
         freedom = len(codes) - codes.max() - 1
         return left @ left / max(freedom, 1), freedom

@@ -1,9 +1,8 @@
 """What a table estimator learns, and how each row finds its route to an interval."""
 
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -21,13 +20,12 @@ from tubeloss.data.sample import Features
 from tubeloss.data.schema import Schema
 from tubeloss.data.support import NEW_LABEL, USUAL, Support
 from tubeloss.data.target import Target
-from tubeloss.evaluation import CURVE_LEVELS
-from tubeloss.maths.bands import Bands
 from tubeloss.maths.checks import Floats, Ints, Mask, check_choice, check_level
-from tubeloss.metrics import coverage
 from tubeloss.storage.records import require, stored
 from tubeloss.tables.entities import Entities
-from tubeloss.tables.routes import Predictor, Route
+from tubeloss.tables.parts import Part, gathered, quantiles
+from tubeloss.tables.recent import Recent, moved
+from tubeloss.tables.routes import Predictor, Route, imputed
 from tubeloss.threads import Workers
 
 # This bounds the memory that making bands takes.
@@ -49,16 +47,7 @@ class Summary(NamedTuple):
     calibration_rows: int
     calibrate_by: str | None
     groups: dict[str, int]
-
-
-class Part(NamedTuple):
-    """Rows that share a route and a pattern of novelty, with their bands."""
-
-    rows: Ints
-    route: Route
-    bands: Bands
-    labels: pd.Categorical | None
-    novelty_scores: Floats
+    updated_rows: int
 
 
 @stored("fitted")
@@ -82,6 +71,8 @@ class Fitted:
     fresh_fingerprint: Fingerprint | None = None
     # How the training file wrote numbers, dates and gaps, if the command line read it.
     conventions: dict[str, Any] | None = None
+    # What `update` has taken in since.
+    recent: Recent | None = None
 
     def check(self) -> None:
         require(len(self.support.low) == len(self.schema.used), "the training range")
@@ -130,6 +121,7 @@ class Fitted:
             len(calibrator.scores) if calibrator else 0,
             by.column.name if by else None,
             by.sizes if by else {},
+            self.recent.n_rows if self.recent else 0,
         )
 
     def check_level(self, asked: Any, side: Side = "both") -> float:
@@ -137,8 +129,9 @@ class Fitted:
         level = check_level(asked)
         check_choice("side", side, SIDES)
         if calibrator := self.routes[0].calibrator:
-            check_row_count(self.method, len(calibrator.scores), self.n_rows, level)
-            calibrator.threshold(level, side)  # The limits may rule the level out.
+            highest = level if side == "both" else max(level, 1 - level)
+            check_row_count(self.method, len(calibrator.scores), self.n_rows, highest)
+            calibrator.check_limits(level, side)
         elif level != self.level or side != "both":
             raise ValueError(
                 f"With calibration='none' the bounds exist only as a pair at the trained level, "
@@ -155,7 +148,7 @@ class Fitted:
             if self.forward and self._has_later_routes
             else nowhere
         )
-        for route in self.routes:
+        for route in self._current_routes:
             index = np.flatnonzero(
                 (is_new == route.for_new_entities) & (is_later == route.for_later_rows)
             )
@@ -167,42 +160,37 @@ class Fitted:
 
     def parts(self, features: Features, workers: Workers) -> list[Part]:
         parts = []
-        for route, predictor, rows, novelty in self.by_route(features.encoded):
+        for number, (route, predictor, rows, novelty) in enumerate(self.by_route(features.encoded)):
+            recent = self.recent if self.recent and number in self.recent.routes else None
             for pattern, index in _by_pattern(rows, novelty):
-                own = features.take(index)
+                own, new = features.take(index), None
                 if pattern.any() and route.reserve:
-                    bands, scores = route.novel_bands(
-                        predictor, own, pattern, self.schema, self.level, workers
+                    new = self.routes[number].novelty(
+                        predictor, pattern, self.schema, self.level, workers
                     )
+                    own = imputed(own, pattern, new.imputer, self.schema)
+                    bands = predictor.bands_despite(pattern[None], own, self.schema, workers)
+                    bands = new.allowance.applied(bands)
                 else:
-                    bands, scores = predictor.bands(own, workers), np.empty(0)
-                parts.append(Part(index, route, bands, own.calibration_group, scores))
+                    bands = predictor.bands(own, workers)
+                if recent:
+                    bands = moved(bands, recent.offset, predictor.shape.mass is not None)
+                parts.append(Part(index, route, predictor, own, bands, new, self.level, recent))
         return parts
 
     def prediction(self, parts: list[Part]) -> Floats:
-        return np.clip(_gathered(parts, lambda part: part.bands.mean, ()), *self.limits)
+        return np.clip(gathered(parts, lambda part: part.bands.mean), *self.limits)
 
-    def interval(self, parts: list[Part], level: float, side: Side = "both") -> Floats:
-        def interval(part: Part) -> Floats:
-            if (calibrator := part.route.calibrator) is None:
-                return np.clip(part.bands.at_level(level).T, *self.limits)
-            thresholds = calibrator.thresholds(part.labels, level, side)
-            for scores in filter(len, [part.route.harder_scores, part.novelty_scores]):
-                harder = calibrator.threshold_of(np.sort(scores), level, side)
-                thresholds = np.maximum(
-                    thresholds, harder * calibrator.group_ratios(part.labels, self.level)
-                )
-            return calibrator.interval(part.bands, level, side, thresholds)
-
-        return _gathered(parts, interval, (2,))
-
-    def coverage_curve(self, parts: list[Part], y: Floats) -> dict[float, float]:
-        """Return the coverage at each of the usual levels that the calibration can give."""
-        curve = {}
-        for level in CURVE_LEVELS:
-            with suppress(ValueError), warnings.catch_warnings(action="ignore"):
-                curve[level] = coverage(y, *self.interval(parts, self.check_level(level)).T)
-        return curve
+    def interval(
+        self, parts: list[Part], level: float, side: Side = "both", workers: Workers | None = None
+    ) -> Floats:
+        if side == "both":
+            bounds = gathered(parts, lambda part: part.interval(level), 2)
+            return bounds if self.routes[0].calibrator else bounds.clip(*self.limits)
+        share = np.array([level if side == "upper" else 1 - level])
+        bounds = np.tile(self.limits, (sum(len(part.rows) for part in parts), 1)).astype(float)
+        bounds[:, int(side == "upper")] = quantiles(parts, share, workers or Workers())[:, 0]
+        return bounds
 
     def is_new(self, frame: pd.DataFrame, encoded: Floats) -> Mask:
         """Return a column for each used one, true where a row holds what training lacked."""
@@ -216,6 +204,20 @@ class Fitted:
                 :, None
             ]
         return is_new
+
+    def has_seen(self, hashes: Ints) -> bool:
+        """Say whether the model was fitted, recalibrated or updated on some of these rows."""
+        seen = [self.fingerprint, self.fresh_fingerprint]
+        if self.recent:
+            latest = Fingerprint.of(self.recent.hashes)
+            # A few rows cannot show how often fresh rows are equal.
+            twin_share = max(latest.twin_share, self.fingerprint.twin_share)
+            seen.append(replace(latest, twin_share=twin_share, total=0))
+        return any(rows.recognises(hashes) for rows in seen if rows)
+
+    @cached_property
+    def _current_routes(self) -> list[Route]:
+        return self.recent.adapted(self.routes) if self.recent else self.routes
 
     @property
     def _has_later_routes(self) -> bool:
@@ -234,15 +236,6 @@ def _by_pattern(rows: Ints, novelty: Ints) -> Iterator[tuple[Ints, Ints]]:
             yield novelty[group[0]], rows[group[start : start + _CHUNK_ROWS]]
 
 
-def _gathered(
-    parts: list[Part], result: Callable[[Part], Floats], shape: tuple[int, ...]
-) -> Floats:
-    whole = np.empty((sum(len(part.rows) for part in parts), *shape))
-    for part in parts:
-        whole[part.rows] = result(part)
-    return whole
-
-
 def held_out_when_new(fitted: Fitted, workers: Workers) -> dict[str, HeldOut]:
     """Return a check for the entities' column, and for each other category with many labels."""
     main, schema, level = fitted.routes[0], fitted.schema, fitted.level
@@ -255,7 +248,7 @@ def held_out_when_new(fitted: Fitted, workers: Workers) -> dict[str, HeldOut]:
     if main.predictor and main.reserve and main.calibrator and main.reserve.given is None:
         for i in many:
             pattern = (np.arange(len(schema.used)) == i) * np.int8(NEW_LABEL)
-            _, _, bands, y = main.calibrate_novelty(main.predictor, pattern, schema, level, workers)
+            _, bands, y = main.calibrate_novelty(main.predictor, pattern, schema, level, workers)
             checks[schema.used[i].name] = check_held_out(
                 y, bands, np.arange(len(y)), None, main.calibrator, level
             )

@@ -4,16 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from tubeloss.calibration.calibrator import Calibrator
 from tubeloss.calibration.grid import Grid
 from tubeloss.calibration.limits import Limits
 from tubeloss.data.columns import Column
 from tubeloss.data.groups import take_labels
 from tubeloss.data.sample import Features
+from tubeloss.data.target_values import TargetValues
 from tubeloss.maths.checks import Floats
 from tubeloss.tables.fitted import Fitted
 from tubeloss.tables.routes import Route
-from tubeloss.tables.trainer import reserve_of, usual_rows
+from tubeloss.tables.shared_errors import fit_shared_errors
+from tubeloss.tables.trainer import blank_route, reserve_of, usual_rows
 from tubeloss.threads import Workers
 
 # Enough for any level up to 99%.
@@ -32,34 +33,33 @@ def recalibrated(
 
     Unless it is the main route, it also keeps its earlier scores as harder ones.
     """
-    old, level, schema = fitted.routes[0].calibrator, fitted.level, fitted.schema
-    blank = Calibrator(np.empty(0), limits, old.grid if old and old.grid.holds(y) else Grid())
-    scores, scored, labels = np.empty(len(y)), {}, features.calibration_group
+    main, level, schema = fitted.routes[0], fitted.level, fitted.schema
+    grid = main.calibrator.grid if main.calibrator and main.calibrator.grid.holds(y) else Grid()
+    values = main.quantiles.values if main.quantiles else TargetValues.find(y, limits)
+    blank = blank_route(grid, values.allowing(y, limits), limits)
+    scores, scored, labels = np.empty((2, len(y))), {}, features.calibration_group
     for i, (_, predictor, index, novelty) in enumerate(fitted.by_route(features.encoded)):
         if len(index):
             rows = features.take(index)
             bands = predictor.bands_despite(novelty, rows, schema, workers)
-            scores[index], scored[i] = blank.score(y[index], bands), (index, rows, bands, novelty)
+            distributions = predictor.distributions(rows.encoded, bands)
+            scores[:, index] = blank.score(y[index], bands, distributions)
+            scored[i] = index, rows, bands, novelty
     pooled, routes = blank.refit(scores, by, labels, level), []
-    for i, route in enumerate(fitted.routes):
-        if i not in scored or len(scored[i][0]) < min(_FEWEST_ROWS_OF_A_ROUTE, len(y)):
-            is_bare = i and route.calibrator and len(route.harder_scores) == 0
-            harder = (
-                route.calibrator.scores if route.calibrator and is_bare else route.harder_scores
-            )
-            routes.append(replace(route, calibrator=pooled, held_out=None, harder_scores=harder))
-            continue
-        index, rows, bands, novelty = scored[i]
-        usual = index[usual_rows(novelty.any(axis=1))]
-        calibrator = blank.refit(scores[usual], by, take_labels(labels, usual), level)
-        reserve = reserve_of(rows, y[index], bands, novelty, calibrator, schema, level)
-        routes.append(
-            replace(
-                route,
-                calibrator=calibrator,
-                held_out=None,
-                reserve=reserve,
-                harder_scores=np.empty(0),
-            )
+    for i, old in enumerate(fitted.routes):
+        route = replace(
+            old, calibrator=pooled.calibrator, quantiles=pooled.quantiles, held_out=None
         )
+        if i in scored and len(scored[i][0]) >= min(_FEWEST_ROWS_OF_A_ROUTE, len(y)):
+            index, rows, bands, novelty = scored[i]
+            usual = index[usual_rows(novelty.any(axis=1))]
+            route = route.refit(scores[:, usual], by, take_labels(labels, usual), level)
+            reserve = reserve_of(rows, y[index], bands, novelty, route, schema, level)
+            shared = fit_shared_errors(schema, rows.encoded, y[index], bands, np.arange(len(index)))
+            if old.shared_errors:  # Fresh rows of one period cannot show how periods differ.
+                shared = replace(shared, period_biases=old.shared_errors.period_biases)
+            route = replace(route, shared_errors=shared, reserve=reserve, harder=blank.harder)
+        elif i and old.calibrator and old.harder.size == 0:
+            route = replace(route, harder=np.array([each.scores for each in old.calibrators]))
+        routes.append(route)
     return routes

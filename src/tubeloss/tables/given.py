@@ -9,6 +9,7 @@ from sklearn.utils import _safe_indexing
 
 from tubeloss.data.inputs import as_frame, collected, is_table
 from tubeloss.data.labels import labels_of
+from tubeloss.data.sample import take_rows
 from tubeloss.data.schema import Schema, require_columns
 from tubeloss.data.support import NEW_BLANK, NEW_LABEL
 from tubeloss.maths.checks import Floats, Ints, Mask
@@ -94,6 +95,17 @@ def with_novelty(given: Any, pattern: Ints, own: Ints, schema: Schema) -> Any:
                 labels.astype("category") if values.dtype == "category" else labels.infer_objects()
             )
     return _with_columns(given, cells, schema)
+
+
+def mixed_rows(first: Any, second: Any, sources: Ints, schema: Schema) -> Any:
+    """Return rows whose used columns each come from their own row among those of two tables."""
+    frames = [as_frame(each).set_axis(schema.names, axis=1) for each in (first, second)]
+    both, cells = pd.concat(frames, ignore_index=True), {}
+    for column, source in zip(schema.used, sources.T, strict=True):
+        values = both[column.name]
+        values = values.astype("category") if frames[0][column.name].dtype == "category" else values
+        cells[column.name] = values.array[source]
+    return _with_columns(take_rows(first, np.zeros(len(sources), int)), cells, schema)
 
 
 def _with_known_spellings(given: Any, schema: Schema) -> Any:

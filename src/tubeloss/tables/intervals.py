@@ -14,7 +14,8 @@ from tubeloss.data.inputs import as_frame, collected, is_table
 from tubeloss.data.sample import Features
 from tubeloss.data.schema import Schema, UnseenCategoryWarning, require_columns
 from tubeloss.maths.checks import Floats, Ints, Mask, first_few
-from tubeloss.tables.fitted import Fitted, Part
+from tubeloss.tables.fitted import Fitted
+from tubeloss.tables.parts import Part
 from tubeloss.tables.training import TableTraining
 from tubeloss.threads import start_workers
 from tubeloss.wording import shown
@@ -34,7 +35,10 @@ class TableIntervals(TableTraining):
         the target's limit or infinite.
         """
         level, features = self.check_level(confidence_level, side), self._features(X)
-        return self.fitted_.interval(self._parts(features), level, side)
+        with start_workers(self.n_jobs) as workers:
+            return self.fitted_.interval(
+                self.fitted_.parts(features, workers), level, side, workers
+            )
 
     def check_level(self, confidence_level: float | None = None, side: Side = "both") -> float:
         """Return the level, or raise the error that asking for its intervals would."""

@@ -14,6 +14,7 @@ import numpy as np
 from scipy.stats import f_oneway, rankdata
 
 from tubeloss.calibration.forward import Drift, Forward, Period, Remoteness, falls_short
+from tubeloss.calibration.quantiles import QuantileCalibrator
 from tubeloss.data.columns import Column
 from tubeloss.data.rows import sample_of
 from tubeloss.data.sample import Sample
@@ -24,6 +25,7 @@ from tubeloss.maths.bands import Bands
 from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.tables.entities import Entities
 from tubeloss.tables.routes import Route
+from tubeloss.tables.shared_errors import error_units
 from tubeloss.tables.trainer import Trainer, Trial, is_unshared, usual_rows
 from tubeloss.tables.views import View
 
@@ -62,11 +64,15 @@ class ForwardTest(NamedTuple):
     """The folds' later rows, and how their models did.
 
     ``scored`` is drawn from them by their weight, and ``bands`` are its, widened by the drift.
+    ``deviates`` are its targets' in the distributions of those bands. ``biases`` holds each fold's
+    total error, over the total of its rows' `error_units`.
     """
 
     is_covered: Mask
     scored: Sample
     bands: Bands
+    deviates: Floats
+    biases: Floats
     drift: Drift
     score: float
 
@@ -135,7 +141,8 @@ class LaterRows:
         on_new, results = bool(np.concatenate(is_new).mean() > 0.5), []
         for i, (past, late, view) in enumerate(folds):
             later, view = sample.take(late), use_of_time(view)
-            predictor = self._trial(self.quick, past, view, on_new).predictor
+            trial = self._trial(self.quick, past, view, on_new)
+            predictor = trial.predictor
             novelty = self.quick.novelty(later, predictor.view, past, is_cross=False)
             kept = usual_rows(novelty.any(axis=1) | (is_new[i] != on_new))
             features = later.features.take(kept)
@@ -144,8 +151,8 @@ class LaterRows:
             )
             days, doubt = view.remoteness(features.encoded, bands)
             weight = _RECENCY**i * np.exp(-np.minimum(days / period.days / _NEAR, 5))
-            results.append((bands, late[kept], days, doubt, weight))
-        by_fold, *columns = zip(*results, strict=True)
+            results.append((trial, bands, late[kept], days, doubt, weight))
+        _, by_fold, *columns = zip(*results, strict=True)
         bands, (index, days, doubt, weight) = (
             Bands.joined(list(by_fold)),
             map(np.concatenate, columns),
@@ -160,19 +167,37 @@ class LaterRows:
             Remoteness(days[drawn], doubt[drawn]),
         )
         drift, score = Drift.fit(period, scored.y, bands, remoteness, level, limits)
-        return ForwardTest(is_covered, scored, drift.applied(bands, remoteness), drift, score)
+        deviates, biases = [], []
+        for trial, own, rows, *fold_remoteness, _ in results:
+            wider, y = drift.applied(own, Remoteness(*fold_remoteness)), sample.y[rows]
+            calibrator = QuantileCalibrator(np.empty(0), trial.values.allowing(y, limits))
+            distributions = trial.predictor.distributions(sample.rows.X[rows], wider)
+            deviates.append(calibrator.score(y, distributions))
+            biases.append((y - wider.mean).sum() / error_units(wider).sum())
+        return ForwardTest(
+            is_covered,
+            scored,
+            drift.applied(bands, remoteness),
+            np.concatenate(deviates)[drawn],
+            np.array(biases),
+            drift,
+            score,
+        )
 
     def _route(self, sample: Sample, view: View, test: ForwardTest, for_new: bool) -> Route:
         trial, level = self._trial(self.trainer, sample, view, for_new), self.trainer.settings.level
         route = self.trainer.route(
             trial._replace(predictor=replace(trial.predictor, drift=test.drift))
         )
-        assert route.calibrator
-        scores = route.calibrator.score(test.scored.y, test.bands)
-        if route.calibrator.reaches(level):
-            scores /= route.calibrator.group_ratios(test.scored.calibration_group, level)
+        scores = np.array([route.calibrators[0].score(test.scored.y, test.bands), test.deviates])
+        scores /= route.group_ratios(test.scored.calibration_group, level)
+        assert route.shared_errors
         return replace(
-            route, for_new_entities=for_new, for_later_rows=True, harder_scores=np.sort(scores)
+            route,
+            shared_errors=replace(route.shared_errors, period_biases=test.biases),
+            for_new_entities=for_new,
+            for_later_rows=True,
+            harder=np.sort(scores),
         )
 
     def _trial(self, trainer: Trainer, sample: Sample, view: View, for_new: bool) -> Trial:

@@ -48,13 +48,11 @@ def entity_routes(
 
 def _on_the_main_model(trainer: Trainer, main: Trial, index: Ints, route: Route) -> Route:
     """If the new entities' rows are few, the route's calibrator holds other rows too."""
-    calibrator, level = route.calibrator, trainer.settings.level
-    assert calibrator
+    calibrator, level = route.calibrators[0], trainer.settings.level
     scored, bands = main.scored.take(index), main.bands.take(index)
-    scores = calibrator.score(scored.y, bands) / calibrator.group_ratios(
-        scored.calibration_group, level
-    )
+    scores = route.score(scored.y, bands, main.distributions.take(index))
+    scores /= route.group_ratios(scored.calibration_group, level)
     held_out = check_held_out(
         scored.y, bands, scored.fold_groups, scored.calibration_group, calibrator, level
     )
-    return replace(route, predictor=None, held_out=held_out, harder_scores=np.sort(scores))
+    return replace(route, predictor=None, held_out=held_out, harder=np.sort(scores))

@@ -7,24 +7,30 @@ that are both can have one of their own.
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from tubeloss.calibration.calibrator import Calibrator
 from tubeloss.calibration.forward import Drift
 from tubeloss.calibration.held_out import HeldOut
 from tubeloss.calibration.novelty import Allowance, Reserve
+from tubeloss.calibration.quantiles import QuantileCalibrator
+from tubeloss.data.columns import Column
 from tubeloss.data.sample import Features
 from tubeloss.data.schema import Schema
 from tubeloss.data.support import NEW_BLANK, NEW_LABEL
 from tubeloss.data.target import Target
 from tubeloss.learners.distribution.model import Distribution
+from tubeloss.learners.distribution.shape import Shape
 from tubeloss.learners.imputation import Imputer
 from tubeloss.maths.bands import Bands
 from tubeloss.maths.checks import Floats, Ints
+from tubeloss.maths.distributions import Distributions
 from tubeloss.storage.records import stored
 from tubeloss.tables.given import with_blanks_filled, with_novelty
+from tubeloss.tables.shared_errors import SharedErrors
 from tubeloss.tables.views import View
 from tubeloss.threads import Workers
 
@@ -34,12 +40,13 @@ _CACHED_PATTERNS = 4096
 @stored("predictor")
 @dataclass(frozen=True)
 class Predictor:
-    """From encoded rows to uncalibrated bands, in the target's units."""
+    """From encoded rows to uncalibrated bands and distributions, in the target's units."""
 
     model: Any
     distribution: Distribution
     target: Target
     view: View
+    shape: Shape
     drift: Drift | None = None
 
     def bands(self, features: Features, workers: Workers) -> Bands:
@@ -71,10 +78,25 @@ class Predictor:
             Features(encoded, with_blanks_filled(features.given, blank, schema)), workers
         )
 
+    def distributions(self, encoded: Floats, bands: Bands) -> Distributions:
+        return self.shape.distributions(self.view.shown(encoded), bands)
+
     def with_drift(self, bands: Bands, encoded: Floats) -> Bands:
         return (
             self.drift.applied(bands, self.view.remoteness(encoded, bands)) if self.drift else bands
         )
+
+
+class Novelty(NamedTuple):
+    """How a route serves one pattern of novelty. ``harder`` is as in `Route`.
+
+    ``labelled`` are the encoded places of its new labels.
+    """
+
+    imputer: Imputer
+    allowance: Allowance
+    harder: Floats
+    labelled: Ints
 
 
 @stored("route")
@@ -82,51 +104,65 @@ class Predictor:
 class Route:
     """Without a ``predictor`` it uses the main route's.
 
-    ``harder_scores`` come from a harder test than the calibrator's, such as forward folds. The
-    wider result counts. They are in units of `Calibrator.group_ratios`.
+    ``harder`` comes from a harder test than the calibrators', such as forward folds, and the wider
+    result counts. It has a sorted row of scores and one of deviates, in units of `group_ratios`.
     """
 
     predictor: Predictor | None
     calibrator: Calibrator | None
+    quantiles: QuantileCalibrator | None
+    shared_errors: SharedErrors | None
     held_out: HeldOut | None
     reserve: Reserve | None
     for_new_entities: bool = False
     for_later_rows: bool = False
-    harder_scores: Floats = field(default_factory=lambda: np.empty(0))
+    harder: Floats = field(default_factory=lambda: np.empty((2, 0)))
+
+    @property
+    def calibrators(self) -> tuple[Calibrator, QuantileCalibrator]:
+        assert self.calibrator
+        assert self.quantiles
+        return self.calibrator, self.quantiles
+
+    def score(self, y: Floats, bands: Bands, distributions: Distributions) -> Floats:
+        """Return a row of scores and one of deviates."""
+        calibrator, quantiles = self.calibrators
+        return np.array([calibrator.score(y, bands), quantiles.score(y, distributions)])
+
+    def refit(
+        self, scores: Floats, by: Column | None, labels: pd.Categorical | None, level: float
+    ) -> "Route":
+        """Calibrate on what `score` gave."""
+        calibrator, quantiles = self.calibrators
+        return replace(
+            self,
+            calibrator=calibrator.refit(scores[0], by, labels, level),
+            quantiles=quantiles.refit(scores[1], by, labels, level),
+        )
+
+    def group_ratios(self, labels: pd.Categorical | None, level: float) -> Floats:
+        """Return the units of `harder`, (2, rows), or (2, 1) without groups."""
+        if not self.calibrators[0].reaches(level):
+            return np.ones((2, 1))
+        ratios = [np.atleast_1d(each.group_ratios(labels, level)) for each in self.calibrators]
+        return np.array(np.broadcast_arrays(*ratios))
 
     @cached_property
-    def _allowances(self) -> dict[bytes, tuple[Imputer, Allowance]]:
+    def _novelties(self) -> dict[bytes, Novelty]:
         return {}
 
-    def novel_bands(
-        self,
-        predictor: Predictor,
-        features: Features,
-        pattern: Ints,
-        schema: Schema,
-        level: float,
-        workers: Workers,
-    ) -> tuple[Bands, Floats]:
-        """Return the bands and harder scores of rows that share a pattern of novelty."""
-        if (found := self._allowances.get(pattern.tobytes())) is None:
-            imputer, allowance, *_ = self.calibrate_novelty(
-                predictor, pattern, schema, level, workers
-            )
-            labels = [
-                len(c.levels)
-                for c, kind in zip(schema.used, pattern, strict=True)
-                if kind == NEW_LABEL
-            ]
-            found = (
-                imputer,
-                allowance.for_another_label(min(labels), level) if labels else allowance,
-            )
-            if len(self._allowances) < _CACHED_PATTERNS:
-                self._allowances[pattern.tobytes()] = found
-        imputer, allowance = found
-        imputed = _imputed(features, pattern, imputer, schema)
-        bands = predictor.bands_despite(pattern[None], imputed, schema, workers)
-        return allowance.applied(bands), allowance.scores
+    def novelty(
+        self, predictor: Predictor, pattern: Ints, schema: Schema, level: float, workers: Workers
+    ) -> Novelty:
+        if (found := self._novelties.get(pattern.tobytes())) is None:
+            found = self.calibrate_novelty(predictor, pattern, schema, level, workers)[0]
+            labels = [len(schema.used[i].levels) for i in np.flatnonzero(pattern == NEW_LABEL)]
+            if labels:
+                allowance = found.allowance.for_another_label(min(labels), level)
+                found = found._replace(allowance=allowance)
+            if len(self._novelties) < _CACHED_PATTERNS:
+                self._novelties[pattern.tobytes()] = found
+        return found
 
     def calibrate_novelty(
         self,
@@ -135,7 +171,7 @@ class Route:
         schema: Schema,
         level: float,
         workers: Workers,
-    ) -> tuple[Imputer, Allowance, Bands, Floats]:
+    ) -> tuple[Novelty, Bands, Floats]:
         """Give the reserve's rows the pattern, and also return their bands and targets."""
         reserve, calibrator = self.reserve, self.calibrator
         assert reserve
@@ -147,7 +183,7 @@ class Route:
         )
         index = reserve.like(pattern, schema)
         rows = Features(reserve.encoded, reserve.given).take(index)
-        altered, own = _imputed(rows, pattern, imputer, schema), reserve.novelty[index]
+        altered, own = imputed(rows, pattern, imputer, schema), reserve.novelty[index]
         if rows.given is not None:
             altered = replace(altered, given=with_novelty(rows.given, pattern, own, schema))
         usual = predictor.bands_despite(own, rows, schema, workers)
@@ -156,10 +192,13 @@ class Route:
         # A user's own model may know what the novelty means, so its prediction is not moved.
         may_move = not getattr(predictor.model, "takes_given", False)
         allowance = Allowance.fit(reserve, index, usual.mean, bands, calibrator, level, may_move)
-        return imputer, allowance, allowance.applied(bands), reserve.y[index]
+        bands, y = allowance.applied(bands), reserve.y[index]
+        scores = self.score(y, bands, predictor.distributions(altered.encoded, bands))
+        harder = np.sort(scores / reserve.group_ratios[:, index])
+        return Novelty(imputer, allowance, harder, schema.places[pattern == NEW_LABEL]), bands, y
 
 
-def _imputed(features: Features, pattern: Ints, imputer: Imputer, schema: Schema) -> Features:
+def imputed(features: Features, pattern: Ints, imputer: Imputer, schema: Schema) -> Features:
     encoded = features.encoded.copy()
     encoded[:, imputer.places] = imputer.predict(encoded)
     for i in np.flatnonzero(pattern):

@@ -14,20 +14,26 @@ from tubeloss.calibration.grid import Grid
 from tubeloss.calibration.held_out import HeldOut, check_held_out
 from tubeloss.calibration.limits import Limits
 from tubeloss.calibration.novelty import Reserve
+from tubeloss.calibration.quantiles import QuantileCalibrator
 from tubeloss.data.columns import Column
 from tubeloss.data.groups import take_labels
+from tubeloss.data.outliers import typing_errors
 from tubeloss.data.sample import Features, Sample
 from tubeloss.data.schema import Schema
 from tubeloss.data.support import NEW_LABEL, USUAL, Support
+from tubeloss.data.target_values import TargetValues
 from tubeloss.learners.base import Learned, LossSettings
 from tubeloss.learners.distribution.model import DistributionLearner
 from tubeloss.learners.distribution.regression import TreeBooster
+from tubeloss.learners.distribution.shape import fit_shape
 from tubeloss.learners.distribution.tails import Tails
 from tubeloss.learners.width_penalty import recalibrate_delta
 from tubeloss.maths.bands import Bands, thinnest_half
 from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.maths.conformal import conformal_quantile, rows_needed
+from tubeloss.maths.distributions import Distributions
 from tubeloss.tables.routes import Predictor, Route
+from tubeloss.tables.shared_errors import fit_shared_errors
 from tubeloss.tables.views import View
 from tubeloss.threads import Workers
 
@@ -36,13 +42,15 @@ _FEWEST_USUAL_ROWS = 100
 
 
 class Trial(NamedTuple):
-    """A predictor, with rows that it never saw, their bands, and what was new to it in them."""
+    """A predictor, with rows that it never saw, what it said of them, and what was new in them."""
 
     predictor: Predictor
     delta: float
     grid: Grid
+    values: TargetValues
     scored: Sample
     bands: Bands
+    distributions: Distributions
     novelty: Ints
 
 
@@ -60,13 +68,14 @@ class Learner(Protocol):
 
 @dataclass(frozen=True)
 class Trainer:
-    """``by`` is the column of the calibration groups."""
+    """``by`` is the column of the calibration groups. ``shape_trees`` grow a `RankForest`."""
 
     estimator: Learner
     settings: LossSettings
     limits: Limits
     support: Support
     by: Column | None
+    shape_trees: int
     rng: np.random.Generator
     workers: Workers
 
@@ -89,16 +98,26 @@ class Trainer:
         trees = self.estimator._tree_booster(self.rng, self.workers)
         learner = DistributionLearner(tails, trees, is_calibrated, self.estimator._fits_mean())
         distribution, bands = learner.fit(shown.rows, sample.fold_groups, learned, self.rng)
-        predictor = Predictor(learned.model, distribution, sample.target, view)
-        grid = Grid.find(sample.y, np.inf) if distribution.is_mixture else grid
-        if aside:
-            novelty = self.novelty(aside, view, sample, is_cross=False)
-            bands = predictor.bands_despite(novelty, aside.features, sample.schema, self.workers)
-            return Trial(predictor, delta, grid, aside, bands, novelty)
-        novelty = self.novelty(held, view, sample, is_cross=True)
-        return Trial(
-            predictor, delta, grid, held, view.restored(bands, sample.target, held.rows.X), novelty
+        bands = view.restored(bands, sample.target, held.rows.X)
+        values = TargetValues.find(sample.y, self.limits)
+        shape, distributions = fit_shape(
+            view.shown(held.rows.X),
+            held.y,
+            bands,
+            ~typing_errors(sample.rows.y, sample.rows.is_outlier)[learned.rows],
+            held.fold_groups,
+            values,
+            self.shape_trees,
+            self.workers,
         )
+        predictor = Predictor(learned.model, distribution, sample.target, view, shape)
+        grid = Grid.find(sample.y, np.inf) if distribution.is_mixture else grid
+        scored = aside or held
+        novelty = self.novelty(scored, view, sample, is_cross=not aside)
+        if aside:
+            bands = predictor.bands_despite(novelty, aside.features, sample.schema, self.workers)
+            distributions = predictor.distributions(aside.rows.X, bands)
+        return Trial(predictor, delta, grid, values, scored, bands, distributions, novelty)
 
     def novelty(self, scored: Sample, view: View, training: Sample, is_cross: bool) -> Ints:
         """Return what was new in held-out rows, such as a label that no other fold had."""
@@ -112,28 +131,28 @@ class Trainer:
 
     def route(self, trial: Trial, is_excluded: Mask | None = None) -> Route:
         """``is_excluded`` marks scored rows of a kind that another route serves."""
-        predictor, _, grid, scored, bands, novelty = trial
+        predictor, _, grid, values, scored, bands, distributions, novelty = trial
         level, schema = self.settings.level, scored.schema
         if scored.method == "none":
-            return Route(
-                predictor,
-                None,
-                HeldOut.of(scored.y, np.clip(bands.at_level(level).T, *self.limits)),
-                None,
-            )
+            raw = HeldOut.of(scored.y, np.clip(bands.at_level(level).T, *self.limits))
+            return Route(predictor, None, None, None, raw, None)
+        route = blank_route(grid, values.allowing(scored.y, self.limits), self.limits)
         is_new = novelty.any(axis=1)
         usual = usual_rows(is_new if is_excluded is None else is_new | is_excluded)
         y, labels = scored.y[usual], take_labels(scored.calibration_group, usual)
-        calibrator = Calibrator(np.empty(0), self.limits, grid)
-        calibrator = calibrator.refit(
-            calibrator.score(y, bands.take(usual)), self.by, labels, level
-        )
-        held_out = check_held_out(
-            y, bands.take(usual), scored.fold_groups[usual], labels, calibrator, level
-        )
+        scores = route.score(scored.y, bands, distributions)[:, usual]
+        route, groups = route.refit(scores, self.by, labels, level), scored.fold_groups[usual]
+        held_out = check_held_out(y, bands.take(usual), groups, labels, route.calibrators[0], level)
         bands = predictor.with_drift(bands, scored.rows.X)
-        reserve = reserve_of(scored.features, scored.y, bands, novelty, calibrator, schema, level)
-        return Route(predictor, calibrator, held_out, reserve)
+        return replace(
+            route,
+            predictor=predictor,
+            shared_errors=fit_shared_errors(
+                schema, scored.rows.X[usual], y, bands.take(usual), groups
+            ),
+            held_out=held_out,
+            reserve=reserve_of(scored.features, scored.y, bands, novelty, route, schema, level),
+        )
 
     def _learned(self, sample: Sample, chooses_delta: bool) -> tuple[Learned, float]:
         seed = self.rng.integers(2**63)
@@ -148,6 +167,12 @@ class Trainer:
         if chooses_delta:
             return recalibrate_delta(learn, sample.rows.y, self.settings.level)
         return learn(self.settings.delta), self.settings.delta
+
+
+def blank_route(grid: Grid, values: TargetValues, limits: Limits) -> Route:
+    """Return a route that can score rows, and is then calibrated with `Route.refit`."""
+    calibrator = Calibrator(np.empty(0), limits, grid)
+    return Route(None, calibrator, QuantileCalibrator(np.empty(0), values), None, None, None)
 
 
 def usual_rows(is_unusual: Any) -> Ints:
@@ -171,17 +196,16 @@ def reserve_of(
     y: Floats,
     bands: Bands,
     novelty: Ints,
-    calibrator: Calibrator,
+    route: Route,
     schema: Schema,
     level: float,
 ) -> Reserve | None:
     """A label that was new to its fold's model is made new to the final one too."""
-    if not any(column.kind != "text" for column in schema.used) or not calibrator.reaches(level):
+    if all(c.kind == "text" for c in schema.used) or not route.calibrators[0].reaches(level):
         return None
     with warnings.catch_warnings(action="ignore"):
-        reserve = Reserve.of(
-            features, y, bands, novelty, calibrator.group_ratios(features.calibration_group, level)
-        )
+        ratios = route.group_ratios(features.calibration_group, level)
+    reserve = Reserve.of(features, y, bands, novelty, np.broadcast_to(ratios, (2, len(y))))
     encoded = reserve.encoded.copy()
     for i in np.flatnonzero((reserve.novelty == NEW_LABEL).any(axis=0)):
         encoded[reserve.novelty[:, i] == NEW_LABEL, schema.places[i]] = schema.used[i].unseen_code

@@ -35,6 +35,7 @@ from tubeloss.threads import Workers, start_workers
 logger = logging.getLogger(__name__)
 
 _FEWEST_FOLD_ROWS = 30
+_SHAPE_TREES = 24
 
 
 class TableTraining(TubeEstimator, ABC):
@@ -121,7 +122,8 @@ class TableTraining(TubeEstimator, ABC):
             dates = time_columns(sample.schema, time_col)
             support = support_of(sample)
             limits = resolve_limits(self.limits, sample.target.lowest)
-            trainer = Trainer(self, settings, limits, support, data.by, rng, workers)
+            trees = _SHAPE_TREES // (3 if getattr(self, "preset", None) == "fast" else 1)
+            trainer = Trainer(self, settings, limits, support, data.by, trees, rng, workers)
             main = trainer.trial(sample, View(), aside, chooses_delta=self.delta == "auto")
 
             logger.info("Calibrating")
@@ -162,7 +164,7 @@ class TableTraining(TubeEstimator, ABC):
         column = find_timeline(dates, sample.schema, sample, fewest)
         if column is None or sample.method == "none":
             return None, []
-        quick = replace(trainer, estimator=self._local_estimator()._quicker())
+        quick = replace(trainer, estimator=self._local_estimator()._quicker(), shape_trees=0)
         try:
             forward, routes = LaterRows(trainer, quick, column, entities).fit(sample, fewest)
         except ValueError as error:  # A user's own model may refuse a category that comes late.

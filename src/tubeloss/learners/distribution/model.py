@@ -42,6 +42,9 @@ class Distribution:
     def bands(self, X: Floats, tube: Tube) -> Bands:
         inputs = _with_tube(X, tube) if self.reads_tube else X
         bands = self.uncorrected(tube, self.two_part.predict(inputs) if self.two_part else None)
+        return self.corrected(X, bands)
+
+    def corrected(self, X: Floats, bands: Bands) -> Bands:
         if self.correction is None:
             return bands
         return bands._replace(
@@ -50,6 +53,8 @@ class Distribution:
 
     def uncorrected(self, tube: Tube, mixture: Mixture | None) -> Bands:
         bands = mixture.bands() if mixture and self.is_mixture else self.tails.bands(tube, mixture)
+        if mixture:
+            bands = bands._replace(chance=mixture.chance, size=mixture.size)
         return bands._replace(mean=mixture.mean if mixture and self.has_mixture_mean else tube.mean)
 
 
@@ -87,7 +92,8 @@ class DistributionLearner:
                 rows.X[positions], learned.model.predict(rows.X[positions], Workers())
             )
         correction = self._correction(rows.take(positions), known, fold_groups[positions], rng)
-        return replace(model, correction=correction), bands
+        model = replace(model, correction=correction)
+        return model, model.corrected(held.X, bands)
 
     def _with_two_part(
         self,
@@ -152,14 +158,14 @@ class DistributionLearner:
 
 
 def _with_tube(X: Floats, tube: Tube) -> Floats:
-    return _joined(X, [tube.split, tube.mean])
+    return joined(X, [tube.split, tube.mean])
 
 
 def _with_bands(X: Floats, bands: Bands) -> Floats:
     """Where the bands are lopsided, the mean lies toward their long side."""
     skew = (bands.above - bands.below)[:, [0, -1]].T / bands.spread
-    return _joined(X, [bands.mean, (bands.mean - bands.pivot) / bands.spread, *skew])
+    return joined(X, [bands.mean, (bands.mean - bands.pivot) / bands.spread, *skew])
 
 
-def _joined(X: Floats, columns: list[Floats]) -> Floats:
+def joined(X: Floats, columns: list[Floats]) -> Floats:
     return np.hstack([np.column_stack(columns).clip(-1e30, 1e30).astype(np.float32), X])

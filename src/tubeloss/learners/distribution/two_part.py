@@ -48,11 +48,9 @@ class Mixture(NamedTuple):
         is_mass = (share >= under) & (share <= under + 1 - chance)
         return self.mass + np.where(is_mass, 0, self.size * draw)
 
-    def bounds(self, level: Any, side: str = "both") -> Floats:
+    def bounds(self, level: Any) -> Floats:
         """Each side gets half of the misses, and also those that the mass leaves the other."""
         miss = 1 - level
-        if side != "both":
-            return np.array([self.quantile(miss), self.quantile(level)])
         under = self.chance * np.mean(self.shape < 0)
         below, above = (
             np.minimum(miss / 2, np.maximum(beyond, miss - (1 - self.chance)))

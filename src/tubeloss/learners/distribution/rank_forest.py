@@ -1,0 +1,177 @@
+"""A forest that tells, for each row, how its error will rank among all errors.
+
+Each leaf counts its rows' ranks in bins. So it can show what two bounds cannot: errors that lean
+to one side, or that fall in two heaps.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from tubeloss.maths.checks import Floats, Ints, Mask
+from tubeloss.storage.records import require, stored
+from tubeloss.threads import Workers
+
+BIN_EDGES = np.array([0, 0.02, 0.06, 0.12, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.88, 0.94, 0.98, 1])
+EVEN_SHARES = np.diff(BIN_EDGES)
+_DEPTH, _LEAF_ROWS = 14, 8
+_MOST_FEATURES, _FEATURES_A_SPLIT = 40, 12
+# Splits follow the first cosine waves over the ranks: their location, spread, skew and heaping.
+_WAVES = np.arange(1, 5)
+# A leaf's counts start from this many rows of even ranks.
+_PRIOR_ROWS = 2
+_LEAST_WEIGHT = 0.1
+
+
+@stored("rank_forest")
+@dataclass(frozen=True)
+class RankForest:
+    """The nodes of all trees. A node's second child follows its first, and a leaf is its own.
+
+    ``counts`` has a row for each leaf. The forest counts for ``weight``, beside even ranks.
+    """
+
+    roots: Ints
+    feature: Ints
+    threshold: Floats
+    first_child: Ints
+    counts: Ints
+    weight: float
+
+    def check(self) -> None:
+        shapes = {part.shape for part in (self.feature, self.threshold, self.first_child)}
+        is_whole = self.counts.shape == (self._is_leaf.sum(), len(EVEN_SHARES))
+        require(len(shapes) == 1 and is_whole and len(self.roots) < 1000, "a forest of ranks")
+
+    def predict(self, X: Floats) -> Floats:
+        """Return each row's chance of each bin."""
+        return self.weighted(self.votes(X).mean(axis=0))
+
+    def weighted(self, shares: Floats) -> Floats:
+        return EVEN_SHARES + self.weight * (shares - EVEN_SHARES)
+
+    def votes(self, X: Floats) -> Floats:
+        """Return (trees, rows, bins)."""
+        # A blank counts as the largest value, and still falls short of a leaf's threshold.
+        cells = np.fmin(X, np.finfo(np.float32).max, dtype=np.float32, order="C").ravel()
+        feature, first_child = self._steps
+        starts, node = np.arange(len(X)) * X.shape[1], self.roots[:, None]
+        for _ in range(_DEPTH):
+            is_second = cells.take(feature.take(node) + starts) >= self.threshold.take(node)
+            node = first_child.take(node) + is_second
+        return self._leaf_shares.take(self._leaf_of.take(node), axis=0)
+
+    @cached_property
+    def _steps(self) -> tuple[Ints, Ints]:
+        return self.feature.astype(np.intp), self.first_child.astype(np.intp)
+
+    @cached_property
+    def _is_leaf(self) -> Mask:
+        return self.first_child == np.arange(len(self.first_child))
+
+    @cached_property
+    def _leaf_of(self) -> Ints:
+        return np.cumsum(self._is_leaf) - 1
+
+    @cached_property
+    def _leaf_shares(self) -> Floats:
+        counts = self.counts + _PRIOR_ROWS * EVEN_SHARES
+        return (counts / counts.sum(axis=1, keepdims=True)).astype(np.float32)
+
+
+def fit_rank_forest(
+    X: Floats,
+    ranks: Floats,
+    fold_groups: Ints,
+    n_trees: int,
+    rng: np.random.Generator,
+    workers: Workers,
+) -> tuple[RankForest | None, Floats]:
+    """Learn from the ``ranks``, between 0 and 1, that are not NaN.
+
+    Also return every row's chance of each bin, from the trees that did not see its fold group.
+    """
+    is_known, even = ~np.isnan(ranks), np.tile(EVEN_SHARES, (len(X), 1))
+    # Trees come in pairs that divide the groups between them, so half are blind to each row.
+    halves = (rng.random((n_trees // 2, fold_groups.max() + 1)) < 0.5)[:, fold_groups]
+    is_seen = np.concatenate([halves, ~halves])
+    if n_trees == 0 or (is_seen & is_known).sum(axis=1).min() < 3 * _LEAF_ROWS:
+        return None, even
+    bins = np.searchsorted(BIN_EDGES[1:-1], ranks)
+    grower = _Grower.of(X, np.where(is_known, ranks, 0.5), bins)
+    forest = _joined(workers.map(grower.tree, enumerate(is_seen & is_known)))
+
+    def blind_votes(rows: Ints) -> Floats:
+        return np.einsum("trb,tr->rb", forest.votes(X[rows]), ~is_seen[:, rows]) / len(halves)
+
+    held_out = workers.map_rows(blind_votes, np.arange(len(X)))
+    said = np.cumsum(held_out - even, axis=1)[is_known]
+    happened = (bins[is_known, None] <= np.arange(len(EVEN_SHARES))) - BIN_EDGES[1:]
+    forest = replace(forest, weight=min(float((said * happened).sum() / (said**2).sum()), 1.0))
+    return (forest, forest.weighted(held_out)) if forest.weight > _LEAST_WEIGHT else (None, even)
+
+
+class _Grower(NamedTuple):
+    """Trees split on each value's place in its sorted column, so outliers draw no splits."""
+
+    columns: Ints
+    ordered: Floats
+    places: Floats
+    waves: Floats
+    bins: Ints
+
+    @classmethod
+    def of(cls, X: Floats, ranks: Floats, bins: Ints) -> "_Grower":
+        waves, columns = np.cos(np.pi * np.outer(ranks, _WAVES)) / _WAVES, np.arange(X.shape[1])
+        if X.shape[1] > _MOST_FEATURES:
+            is_high = np.nan_to_num(X) > np.median(np.nan_to_num(X[:: 1 + len(X) // 500]), axis=0)
+            links = (waves - waves.mean(axis=0)).T.astype(np.float32) @ is_high
+            columns = np.argsort(-(links**2).sum(axis=0))[:_MOST_FEATURES]
+        cells = np.fmin(X[:, columns].T, np.finfo(np.float32).max, dtype=np.float32)
+        ordered = np.sort(cells)
+        places = np.column_stack(list(map(np.searchsorted, ordered, cells)))
+        return cls(columns, ordered, places.astype(np.float32), waves, bins)
+
+    def tree(self, job: tuple[int, Mask]) -> RankForest:
+        # Late, as only a fit needs it.
+        from sklearn.tree import ExtraTreeRegressor
+
+        seed, is_used = job
+        X, options = self.places[is_used], {"max_depth": _DEPTH, "min_samples_leaf": _LEAF_ROWS}
+        most = min(X.shape[1], _FEATURES_A_SPLIT)
+        grown = ExtraTreeRegressor(max_features=most, random_state=seed, **options)
+        tree = grown.fit(X, self.waves[is_used], check_input=False).tree_
+        is_leaf, width = tree.children_left < 0, len(EVEN_SHARES)
+        counts = np.bincount(
+            tree.apply(X) * width + self.bins[is_used], minlength=tree.node_count * width
+        ).reshape(-1, width)
+        # Renumber the nodes so that siblings stand side by side.
+        pairs = np.column_stack([tree.children_left, tree.children_right])[~is_leaf]
+        old = np.r_[0, pairs.ravel()]
+        new, is_leaf, feature = np.argsort(old), is_leaf[old], tree.feature[old].clip(0)
+        place = (tree.threshold[old].astype(int) + 1).clip(0, len(self.places) - 1)
+        # A place is the first of its ties, so the cut is just above the value before it.
+        cut = np.nextafter(self.ordered[feature, place - 1], np.float32(np.inf))
+        return RankForest(
+            np.zeros(1, int),
+            self.columns[feature].astype(np.int32),
+            np.where(is_leaf, np.inf, cut),
+            np.where(is_leaf, np.arange(len(old)), new[tree.children_left[old]]),
+            counts[old][is_leaf].astype(np.uint16),
+            1.0,
+        )
+
+
+def _joined(trees: list[RankForest]) -> RankForest:
+    roots = np.cumsum([0, *(len(tree.feature) for tree in trees[:-1])])
+    children = [tree.first_child + root for tree, root in zip(trees, roots, strict=True)]
+    return RankForest(
+        roots,
+        np.concatenate([tree.feature for tree in trees]),
+        np.concatenate([tree.threshold for tree in trees]),
+        np.concatenate(children).astype(np.int32),
+        np.concatenate([tree.counts for tree in trees]),
+        1.0,
+    )

@@ -1,0 +1,118 @@
+"""Rows that share a route and a pattern of novelty, and the answers for them."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from tubeloss.calibration.quantiles import Ranks
+from tubeloss.data.sample import Features
+from tubeloss.maths.bands import Bands
+from tubeloss.maths.checks import Floats, Ints
+from tubeloss.maths.distributions import Distributions
+from tubeloss.tables.recent import Recent
+from tubeloss.tables.routes import Novelty, Predictor, Route
+from tubeloss.threads import Workers
+
+# The distributions of this many rows stay in the processor's cache.
+_CHUNK_ROWS = 2048
+
+
+class Part(NamedTuple):
+    """``rows`` are places among all that were asked for. ``level`` is the trained one.
+
+    ``recent`` is what `update` has taken in, if that bears on this route.
+    """
+
+    rows: Ints
+    route: Route
+    predictor: Predictor
+    features: Features
+    bands: Bands
+    novelty: Novelty | None
+    level: float
+    recent: Recent | None
+
+    @property
+    def harder(self) -> list[Floats]:
+        tests = [self.route.harder, *([self.novelty.harder] if self.novelty else [])]
+        return [test for test in tests if test.size]
+
+    def interval(self, level: float) -> Floats:
+        calibrator, labels = self.route.calibrator, self.features.calibration_group
+        if calibrator is None:
+            return self.bands.at_level(level).T
+        if self.recent:
+            return self._between_quantiles(level, self.recent.share_below(self.route, self.level))
+        thresholds = calibrator.thresholds(labels, level)
+        for scores, _ in self.harder:
+            harder = calibrator.threshold_of(scores, level)
+            thresholds = np.maximum(
+                thresholds, harder * calibrator.group_ratios(labels, self.level)
+            )
+        return calibrator.interval(self.bands, level, thresholds)
+
+    def _between_quantiles(self, level: float, share_below: float) -> Floats:
+        """A drift moves each side in its own way, which one threshold for both cannot follow."""
+        values, below = self.route.calibrators[1].values, (1 - level) * share_below
+        shares, bounds = below + np.array([0, 0.5, 1]) * level, np.empty((len(self.rows), 2))
+        for index, ranks in self.calibrated(level):
+            found = self.distributions(index).value_at(ranks.deviate_at(shares))
+            bounds[index] = np.transpose(values.inward(*found.T))
+        return bounds
+
+    def distributions(self, index: Ints | slice = slice(None)) -> Distributions:
+        """Return them as they are before calibration."""
+        return self.predictor.distributions(self.features.encoded[index], self.bands.take(index))
+
+    def calibrated(self, level: float) -> list[tuple[Ints, Ranks]]:
+        """Return chunks of rows, each with the ranks that calibrate it up to the level."""
+        harder, every = [deviates for _, deviates in self.harder], np.arange(len(self.rows))
+        by_group = self.route.calibrators[1].ranks(
+            self.features.calibration_group, harder, level, self.level
+        )
+        return [
+            (index, ranks)
+            for rows, ranks in by_group
+            for index in np.array_split(every[rows], 1 + len(every[rows]) // _CHUNK_ROWS)
+        ]
+
+
+# From a part, some of its rows and their ranks, to a result for each of those rows.
+Answer = Callable[[Part, Ints, Ranks], Floats]
+
+
+def gathered(parts: list[Part], result: Callable[[Part], Floats], *shape: int) -> Floats:
+    whole = np.empty((sum(len(part.rows) for part in parts), *shape))
+    for part in parts:
+        whole[part.rows] = result(part)
+    return whole
+
+
+def answered(
+    parts: list[Part], answer: Answer, level: float, workers: Workers, *shape: int
+) -> Floats:
+    whole = np.empty((sum(len(part.rows) for part in parts), *shape))
+
+    def fill(chunk: tuple[Part, Ints, Ranks]) -> None:
+        part, index, _ = chunk
+        whole[part.rows[index]] = answer(*chunk)
+
+    workers.map(fill, [(part, *chunk) for part in parts for chunk in part.calibrated(level)])
+    return whole
+
+
+def quantiles(parts: list[Part], shares: Floats, workers: Workers) -> Floats:
+    def answer(part: Part, index: Ints, ranks: Ranks) -> Floats:
+        calibrator = part.route.calibrators[1]
+        return calibrator.quantiles(part.distributions(index), ranks.deviate_at(shares))
+
+    return answered(parts, answer, max(shares.max(), 1 - shares.min()), workers, len(shares))
+
+
+def chances(parts: list[Part], thresholds: Floats, is_above: bool, workers: Workers) -> Floats:
+    def answer(part: Part, index: Ints, ranks: Ranks) -> Floats:
+        calibrator, own = part.route.calibrators[1], thresholds[part.rows[index]]
+        return calibrator.chance(part.distributions(index), ranks, own, is_above)
+
+    return answered(parts, answer, 0.5, workers)

@@ -1,0 +1,151 @@
+"""The errors of the rows given to `update`, and the calibrations that they lead to.
+
+The fit's own calibrations are kept. Each is pooled with the recent errors of its own route and
+group, and borrows a few of the others'.
+"""
+
+from dataclasses import astuple, dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from tubeloss.calibration.online import batch_weights, pooled
+from tubeloss.maths.bands import Bands
+from tubeloss.maths.checks import Floats, Ints
+from tubeloss.storage.records import require, stored
+from tubeloss.tables.routes import Route
+from tubeloss.tables.shared_errors import error_units
+
+# What the other rows of a batch are worth to a group: this share of them, up to this many.
+_BORROWED_SHARE, _BORROWED_ROWS = 0.06, 25
+_BORROWED_QUANTILES = (np.arange(200) + 0.5) / 200
+_FEWEST_POOLED = 500
+_WILDEST = 6.0
+# A level that moves by this many error units from batch to batch is half way to equal tails.
+_UNSTEADY = 0.1
+
+
+@stored("batch")
+@dataclass(frozen=True)
+class Batch:
+    """Each row's route, its run in `GroupScores`, and its deviate.
+
+    ``errors`` are those of the model as it was fitted, in `error_units`.
+    """
+
+    route: Ints
+    run: Ints
+    deviates: Floats
+    errors: Floats
+
+    def check(self) -> None:
+        shapes = {part.shape for part in vars(self).values()}
+        require(shapes == {(max(self.run.size, 1),)}, "a batch of errors")
+
+    def joined(self, later: "Batch") -> "Batch":
+        return Batch(*map(np.hstack, zip(astuple(self), astuple(later), strict=True)))
+
+    def take(self, index: Ints) -> "Batch":
+        return Batch(*(part[index] for part in astuple(self)))
+
+
+@stored("recent")
+@dataclass(frozen=True)
+class Recent:
+    """The updated ``routes`` move by ``offset``, in `error_units`, and ``moves`` were its changes.
+
+    ``stretch``, in logs, makes up for past misses. ``hashes`` are the latest of all ``n_rows`` rows'.
+    """
+
+    batches: list[Batch]
+    routes: Ints
+    offset: float
+    moves: Floats
+    stretch: float
+    hashes: Ints
+    n_rows: int
+
+    def share_below(self, route: Route, level: float) -> float:
+        """Return the share of misses to leave below. An unsteady level calls for equal tails."""
+        own, move = route.calibrators[0].share_below(level), usual_move(self.moves)
+        return own + (0.5 - own) * move**2 / (move**2 + _UNSTEADY**2)
+
+    def adapted(self, routes: list[Route]) -> list[Route]:
+        # Each run's mean and deviation, and last in each route those of all its runs.
+        scales = [np.array([_scale(run) for run in _runs(route)]) for route in routes]
+        table, starts = np.vstack(scales), np.cumsum([0, *map(len, scales)])
+        standard = [
+            (batch.deviates - mean) / deviation
+            for batch in self.batches
+            for mean, deviation in [table[starts[batch.route] + batch.run].T]
+        ]
+        common = [np.quantile(each, _BORROWED_QUANTILES) for each in standard]
+        pool = _Pool(self.batches, standard, list(common), np.exp(self.stretch))
+        return [
+            self._adapted(route, number, pool) if number in self.routes else route
+            for number, route in enumerate(routes)
+        ]
+
+    def _adapted(self, route: Route, number: int, pool: "_Pool") -> Route:
+        *own, common = _runs(route)
+        quantiles, harder = route.calibrators[1], route.harder
+        runs = [pool.with_fit(each, _scale(each), number, run) for run, each in enumerate(own)]
+        scores = pool.with_fit(common, _scale(common), number, None)
+        groups = quantiles.groups and quantiles.groups.with_runs(runs)
+        if harder.size:
+            deviates = pool.with_fit(harder[1], _scale(common), number, None)
+            harder = np.array([np.resize(harder[0], len(deviates)), deviates])
+        assert route.shared_errors
+        biases = np.r_[route.shared_errors.period_biases, self.moves][-len(self.batches) - 1 :]
+        return replace(
+            route,
+            quantiles=replace(quantiles, scores=scores, groups=groups),
+            shared_errors=replace(route.shared_errors, period_biases=biases),
+            harder=harder,
+        )
+
+
+class _Pool(NamedTuple):
+    """The batches' deviates on the scales of their own runs, and quantiles of those."""
+
+    batches: list[Batch]
+    standard: list[Floats]
+    common: list[Floats]
+    stretch: float
+
+    def with_fit(self, fitted: Floats, scale: Floats, route: int, run: int | None) -> Floats:
+        """Pool the deviates of one run, or of a whole route, with the recent ones."""
+        samples, rows = [(fitted - scale[0]) / scale[1], fitted[:0]], [[len(fitted), 0.0]]
+        for batch, standard, common in zip(*self[:3], strict=True):
+            is_own = (batch.route == route) & (run is None or batch.run == run)
+            samples += [standard[is_own], common]
+            rows.append([is_own.sum(), min(_BORROWED_SHARE * (~is_own).sum(), _BORROWED_ROWS)])
+        counts = np.sum(rows, axis=1)
+        parts, tamed = rows / counts[:, None], [each.clip(-_WILDEST, _WILDEST) for each in samples]
+        moments = [[z.sum() / max(len(z), 1), z @ z / max(len(z), 1)] for z in tamed]
+        mean, square = np.einsum("bp,bpm->mb", parts, np.reshape(moments, (-1, 2, 2)))
+        measures = np.column_stack([mean, np.log(square + 1e-12) / np.sqrt(2)])
+        weights = (batch_weights(counts, measures)[:, None] * parts).ravel()
+        count = max(len(fitted), min(int(counts.sum()), _FEWEST_POOLED))
+        pool = pooled(samples, weights, count)
+        return (pool + (self.stretch - 1) * (pool - np.median(pool))) * scale[1] + scale[0]
+
+
+def moved(bands: Bands, offset: float, has_mass: bool) -> Bands:
+    """A point mass stays where it is, so there only the mean moves."""
+    shift = offset * error_units(bands)
+    return bands._replace(mean=bands.mean + shift) if has_mass else bands.moved(1, shift)
+
+
+def usual_move(moves: Floats) -> float:
+    """The first move, and any other single one, may be a break."""
+    return float(np.quantile(np.abs(moves[1:]), 0.5, method="lower")) if len(moves) > 2 else 0.0
+
+
+def _runs(route: Route) -> list[Floats]:
+    quantiles = route.calibrators[1]
+    return [*(quantiles.groups.runs if quantiles.groups else []), quantiles.scores]
+
+
+def _scale(deviates: Floats) -> Floats:
+    return np.array([deviates.mean(), deviates.std() or 1.0])

@@ -1,0 +1,167 @@
+"""The errors that rows share, which do not average out of their sum.
+
+A regression on held-out errors tells the model's bias in each part of the table, and how unsure
+that is. What is left may still go together among the rows of one date, label or entity.
+"""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from scipy.optimize import nnls
+from scipy.sparse import csr_array
+
+from tubeloss.data.outliers import find_outliers, typing_errors
+from tubeloss.data.rows import Rows, sample_of
+from tubeloss.data.schema import Schema
+from tubeloss.learners.additive import Additive, additive_basis
+from tubeloss.maths.bands import Bands
+from tubeloss.maths.checks import Floats, Ints, Mask
+from tubeloss.storage.records import stored
+from tubeloss.tables.clusters import Clusters, clusterings, codes_of, pair_sums
+
+_MOST_ROWS, _MOST_CELLS = 40_000, 3_000_000
+_MOST_FEATURES, _ROWS_A_FEATURE = 250, 10
+# In rows. It only keeps a rare label from having an effect without bounds.
+_RIDGE = 1.0
+# Standard errors by which the rows of a cluster must err alike. Every column is tried.
+_EVIDENCE = 3.5
+_MOST_CLUSTERINGS = 6
+
+
+@stored("shared_errors")
+@dataclass(frozen=True)
+class SharedErrors:
+    """The coefficients of ``bias`` have this ``covariance``. All errors are in `error_units`.
+
+    Rows that `fit` kept together, as its ``groups``, have a ``group_covariance``. A row's group had
+    ``group_size`` rows, and a ``group_share`` of all. ``period_biases`` holds the mean errors of
+    whole periods after the training rows.
+    """
+
+    bias: Additive | None
+    covariance: Floats
+    clusters: list[Clusters]
+    group_covariance: float = 0.0
+    group_size: float = 1.0
+    group_share: float = 0.0
+    period_biases: Floats = field(default_factory=lambda: np.empty(0))
+
+    def of_sums(
+        self, encoded: Floats, keyed: Floats, units: Floats, group: Ints, count: int
+    ) -> tuple[Floats, Floats]:
+        """Return the bias and the shared variance of each group's sum.
+
+        ``keyed`` is ``encoded`` with a code of its own for each new label.
+        """
+        sums = np.zeros((count, len(self.covariance)))
+        for rows in np.array_split(np.arange(len(units)), 1 + len(units) // 4096):
+            features = self.bias.features(encoded[rows]) if self.bias else np.ones((len(rows), 1))
+            present, place = np.unique(group[rows], return_inverse=True)
+            sums[present] += csr_array((units[rows], (place, np.arange(len(rows))))) @ features
+        variance = ((sums @ self.covariance) * sums).sum(axis=1)
+        variance += sum(each.variance(keyed, units, group, count) for each in self.clusters)
+        size, total, squares = (np.bincount(group, units**power, count) for power in (0, 1, 2))
+        pairs = squares * (size.clip(1, self.group_size) - 1)
+        variance += self.group_covariance * (pairs + total**2 * self.group_share)
+        return sums @ self.bias.coefficients if self.bias else np.zeros(count), variance.clip(0)
+
+
+def error_units(bands: Bands) -> Floats:
+    """Return a size of each row's error, which is about its standard deviation."""
+    if bands.chance is None or bands.size is None:
+        return np.ptp(bands.at_level(0.9), axis=0) / 3.3 + 1e-9 * bands.spread
+    return bands.size * np.sqrt(bands.chance * (1.5 - bands.chance))
+
+
+def fit_shared_errors(
+    schema: Schema, encoded: Floats, y: Floats, bands: Bands, fold_groups: Ints
+) -> SharedErrors:
+    rng = np.random.default_rng(0)
+    categorical = np.pad(schema.categorical, (0, encoded.shape[1] - len(schema.categorical)))
+    is_typo = typing_errors(y, find_outliers(encoded, y, categorical))
+    index = sample_of(np.flatnonzero(~is_typo), _MOST_ROWS, rng)
+    X, units, errors = encoded[index], error_units(bands)[index], (y - bands.mean)[index]
+    most = min(_MOST_FEATURES, len(X) // _ROWS_A_FEATURE, _MOST_CELLS // len(X))
+    basis = _basis(X, categorical, most, rng)
+    # Weighted so, the errors that are left add up to zero in every label.
+    design, weight = basis.features(X), units / units.mean()
+    ridge = np.diag(np.r_[1e-9, np.full(design.shape[1] - 1, _RIDGE)])
+    inverse = np.linalg.inv((design.T * weight) @ design + ridge)
+    coefficients = inverse @ (errors / units.mean() @ design)
+    left = errors / units - design @ coefficients
+    variance = (weight * left) @ (weight * left) / (weight @ weight)
+    variance *= len(X) / max(len(X) - design.shape[1], 1)
+    covariance = variance * inverse @ ((design.T * weight**2) @ design + ridge) @ inverse
+    shared = SharedErrors(replace(basis, coefficients=coefficients), covariance, [])
+    return _with_clusters(shared, schema, X, left, weight, variance, codes_of(fold_groups[index]))
+
+
+def _basis(X: Floats, categorical: Mask, most: int, rng: np.random.Generator) -> Additive:
+    """Return an additive model of at most so many features, besides its constant."""
+    ones, every = np.ones(len(X)), np.arange(len(X))
+    rows = Rows(X[:, :_MOST_FEATURES], ones, ones, categorical, ones < 0, ones < 0)
+    basis = additive_basis(rows, every, rng)
+    if len(basis.coefficients) <= most + 1:
+        return basis
+    return replace(
+        basis,
+        embedding=basis.embedding.select(every[: min(most, len(basis.embedding.role))]),
+        bent=every[:0],
+    )
+
+
+def _with_clusters(
+    shared: SharedErrors,
+    schema: Schema,
+    X: Floats,
+    errors: Floats,
+    weight: Floats,
+    variance: float,
+    groups: Ints,
+) -> SharedErrors:
+    """Find the covariances that best give the products of two rows' errors."""
+    tamed = errors.clip(*np.quantile(errors, [0.005, 0.995]))
+
+    def evidence(codes: Ints) -> float:
+        centred = tamed - tamed.mean()
+        return pair_sums(codes, centred)[0] / np.sqrt(2 * pair_sums(codes, centred**2)[0] + 1e-300)
+
+    def pairs(first: Ints, second: Ints) -> float:
+        return pair_sums(codes_of(first * (second.max() + 1) + second), weight)[0]
+
+    tried = [(each, codes_of(each.keys_of(X))) for each in clusterings(schema, X)]
+    strengths = np.array([evidence(codes) for _, codes in tried])
+    best = [i for i in np.argsort(-strengths)[:_MOST_CLUSTERINGS] if strengths[i] > _EVIDENCE]
+    covariances, kept = np.zeros(len(tried)), [tried[i][1] for i in best]
+    if best:
+        overlap = np.array([[pairs(first, second) for second in kept] for first in kept])
+        root = np.linalg.cholesky(overlap + 1e-6 * np.diag(np.diag(overlap)))
+        products = [pair_sums(codes, errors * weight)[0] for codes in kept]
+        covariances[best] = nnls(root.T, np.linalg.solve(root, products))[0]
+    if evidence(groups) > _EVIDENCE:
+        explained = sum(covariances[i] * pairs(tried[i][1], groups) for i in best)
+        left = pair_sums(groups, errors * weight)[0] - explained
+        sizes = np.bincount(groups)
+        shared = replace(
+            shared,
+            group_covariance=max(float(left / pairs(groups, groups)), 0.0),
+            group_size=float(sizes[groups].mean()),
+            group_share=float(sizes[groups].mean() / len(groups)),
+        )
+    # The model's error in a label's own effect cannot show among held-out rows. The regression
+    # allows for it in the labels that it has.
+    assert shared.bias
+    flags, clusters = np.bincount(shared.bias.embedding.source, minlength=X.shape[1]), []
+    for (each, _), covariance in zip(tried, covariances.tolist(), strict=True):
+        place = each.places[0]
+        keys = each.keys_of(X)
+        if len(each.places) == 1 and schema.categorical[place]:
+            n_labels = len(np.unique(keys))
+            share_left = np.mean(keys >= flags[place]) if n_labels > 2 else 0
+            covariance = max(covariance, variance * share_left * n_labels / (len(X) + n_labels))
+        if covariance > 0:
+            distinct, counts = np.unique(keys[~np.isnan(keys)], return_counts=True)
+            clusters.append(
+                replace(each, covariance=float(covariance), keys=distinct, shares=counts / len(X))
+            )
+    return replace(shared, clusters=clusters)
