@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tubeloss.maths.checks import Floats, as_vectors, check_level
+from tubeloss.maths.checks import Floats, Mask, as_vectors, check_choice, check_level
 
 __all__ = [
     "coverage",
@@ -18,13 +18,20 @@ __all__ = [
     "smse",
 ]
 
+_LARGEST = np.finfo(float).max
+_SIDES = ("both", "upper", "lower")
+
 
 def coverage(y: ArrayLike, lower: ArrayLike, upper: ArrayLike) -> float:
     """Return the share of rows with ``lower <= y <= upper`` (PICP).
 
     >>> coverage([1, 2, 3, 9], lower=1, upper=5)
     0.75
+    >>> coverage([1, 2, 3, 9], lower=-np.inf, upper=2)
+    0.5
     """
+    lower = np.maximum(np.asarray(lower, float), -_LARGEST)
+    upper = np.minimum(np.asarray(upper, float), _LARGEST)
     y, lower, upper = as_vectors(y=y, lower=lower, upper=upper)
     return float(np.mean((lower <= y) & (y <= upper)))
 
@@ -36,29 +43,46 @@ def mean_width(lower: ArrayLike, upper: ArrayLike) -> float:
 
 
 def interval_score(
-    y: ArrayLike, lower: ArrayLike, upper: ArrayLike, confidence_level: float = 0.9
+    y: ArrayLike,
+    lower: ArrayLike,
+    upper: ArrayLike,
+    confidence_level: float = 0.9,
+    side: str = "both",
 ) -> float:
     """Return the mean Winkler score: the width, plus a charge on the distance of each miss.
 
     Lower is better. The charge is ``2 / (1 - confidence_level)`` a unit. The score is lowest
     at equal tails, so a shifted tube is narrower and scores slightly worse.
+
+    With ``side="upper"`` or ``"lower"`` the other bound is ignored, and the score is the pinball
+    loss over ``1 - confidence_level``. Two such scores at 95% add up to the pair's at 90%.
     """
+    check_choice("side", side, _SIDES)
+    if side != "both":
+        y, bound = as_vectors(y=y, **{side: upper if side == "upper" else lower})
+        room = bound - y if side == "upper" else y - bound
+        return float(np.mean(room + np.maximum(-room, 0) / (1 - check_level(confidence_level))))
     y, lower, upper = as_vectors(y=y, lower=lower, upper=upper)
     distance = np.maximum(lower - y, 0) + np.maximum(y - upper, 0)
     return float(np.mean(upper - lower + 2 / (1 - check_level(confidence_level)) * distance))
 
 
-def interval_scorer(confidence_level: float | None = None) -> Callable[[Any, Any, Any], float]:
+def interval_scorer(
+    confidence_level: float | None = None, side: str = "both"
+) -> Callable[[Any, Any, Any], float]:
     """Return a ``scoring`` for `cross_val_score` and `GridSearchCV`: minus the interval score.
 
     It also scores a `Pipeline` or a search that ends in a tubeloss estimator. The level is by
     default that estimator's own.
     """
     level = None if confidence_level is None else check_level(confidence_level)
-    return partial(_negative_interval_score, confidence_level=level)
+    check_choice("side", side, _SIDES)
+    return partial(_negative_interval_score, confidence_level=level, side=side)
 
 
-def _negative_interval_score(model: Any, X: Any, y: Any, confidence_level: float | None) -> float:
+def _negative_interval_score(
+    model: Any, X: Any, y: Any, confidence_level: float | None, side: str = "both"
+) -> float:
     while not hasattr(model, "predict_interval"):
         if hasattr(model, "best_estimator_"):
             model = model.best_estimator_
@@ -67,8 +91,8 @@ def _negative_interval_score(model: Any, X: Any, y: Any, confidence_level: float
         else:
             raise TypeError(f"{type(model).__name__} has no predict_interval to score.")
     level = confidence_level or model.confidence_level
-    lower, upper = model.predict_interval(X, level).T
-    return -interval_score(np.ravel(y), lower, upper, level)
+    lower, upper = model.predict_interval(X, level, side).T
+    return -interval_score(np.ravel(y), lower, upper, level, side)
 
 
 def smse(lower: ArrayLike, upper: ArrayLike, true_lower: ArrayLike, true_upper: ArrayLike) -> float:
@@ -82,9 +106,13 @@ def smse(lower: ArrayLike, upper: ArrayLike, true_lower: ArrayLike, true_upper: 
 def coverage_by_width(y: ArrayLike, lower: ArrayLike, upper: ArrayLike, bins: int = 5) -> Floats:
     """Return the coverage in equal parts of the rows, from the narrowest intervals up."""
     y, lower, upper = as_vectors(y=y, lower=lower, upper=upper)
-    if not 1 <= bins <= len(y):
-        raise ValueError(f"bins must be from 1 to the number of rows, {len(y)}; got {bins}.")
+    return shares_along(upper - lower, (lower <= y) & (y <= upper), bins)
+
+
+def shares_along(widths: Floats, is_covered: Mask, bins: int = 5) -> Floats:
+    if not 1 <= bins <= len(widths):
+        raise ValueError(f"bins must be from 1 to the number of rows, {len(widths)}; got {bins}.")
     # Shuffled first, so that equal widths do not fall into parts by the table's order.
-    shuffled = np.random.default_rng(0).permutation(len(y))
-    order = shuffled[np.argsort((upper - lower)[shuffled], kind="stable")]
-    return np.array([coverage(y[i], lower[i], upper[i]) for i in np.array_split(order, bins)])
+    shuffled = np.random.default_rng(0).permutation(len(widths))
+    order = shuffled[np.argsort(widths[shuffled], kind="stable")]
+    return np.array([is_covered[i].mean() for i in np.array_split(order, bins)])

@@ -3,6 +3,7 @@
 All but `forecast_fan` draw what an estimator's ``evaluate`` returns.
 """
 
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -36,8 +37,12 @@ def intervals(result: Evaluation, ax: Axes | None = None, most_rows: int = 150) 
     rows = result.rows.assign(is_covered=result.is_covered)
     rows = rows.sample(min(most_rows, len(rows)), random_state=0).sort_values("prediction")
     places, hit = np.arange(1, len(rows) + 1), rows["is_covered"].to_numpy()
-    label, width = f"{percent(result.confidence_level)} interval", np.clip(250 / len(rows), 1.5, 6)
-    ax.vlines(places, rows["lower"], rows["upper"], color=_BLUE, alpha=0.35, lw=width, label=label)
+    label = f"{percent(result.confidence_level)} {result.bounds_name}"
+    width, ends = np.clip(250 / len(rows), 1.5, 6), [rows["lower"], rows["upper"]]
+    if result.side != "both":  # The open side runs to the edge of the values shown.
+        drawn = rows[["actual", "prediction", result.side]].to_numpy()
+        ends = [rows[result.side], drawn.min() if result.side == "upper" else drawn.max()]
+    ax.vlines(places, *ends, color=_BLUE, alpha=0.35, lw=width, label=label)
     ax.plot(places[hit], rows["actual"][hit], ".", color="0.15", markersize=4, label="inside")
     ax.plot(places[~hit], rows["actual"][~hit], "x", color=_RED, markersize=5, label="missed")
     ax.set_xlabel(f"{len(rows):,} of {len(result.rows):,} rows, in order of prediction")
@@ -51,7 +56,7 @@ def calibration(result: Evaluation, ax: Axes | None = None) -> Axes:
     """Draw observed against promised coverage. Points under the diagonal fall short."""
     ax = _prepared(ax)
     promised, observed = np.array(list(result.curve.items())).T
-    low, high = result.range_of(observed, len(result.rows))
+    low, high = result.range_of(observed)
     ends = [min(promised.min(), 0.5), 1]
     ax.plot(ends, ends, "--", color=_GREY, linewidth=1, label="as promised")
     errors = [observed - low, high - observed]
@@ -68,8 +73,8 @@ def calibration(result: Evaluation, ax: Axes | None = None) -> Axes:
 def coverage_by_width(result: Evaluation, ax: Axes | None = None) -> Axes:
     """Draw coverage from the narrowest intervals to the widest."""
     # Single precision merges widths that differ only by rounding.
-    widths = (result.rows["upper"] - result.rows["lower"]).astype("float32")
-    return _coverage_dots(result, result.by(parts_of(widths)), "Width", ax)
+    parts = parts_of(pd.Series(result.widths, dtype="float32"))
+    return _coverage_dots(result, result.by(parts), result.width_name.capitalize(), ax)
 
 
 def coverage_by_feature(result: Evaluation, feature: str, ax: Axes | None = None) -> Axes:
@@ -86,7 +91,7 @@ def width_drivers(result: Evaluation, ax: Axes | None = None, count: int = 8) ->
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     ax.set_xlim(0, max(1.05 * drivers.to_numpy().max(initial=0), 0.01))
     ax.locator_params(axis="x", nbins=5)
-    ax.set_xlabel("Change in width when shuffled")
+    ax.set_xlabel(f"Change in {result.width_name} when shuffled")
     return ax
 
 
@@ -99,6 +104,9 @@ def forecast_fan(
 ) -> Axes:
     """Draw one series' recent history, its forecast, and a band for each level.
 
+    Quantiles that mirror each other, such as 10 and 90, make a band. A bound or a quantile without
+    a partner is a line.
+
     Parameters
     ----------
     history, forecast : data frame
@@ -109,12 +117,11 @@ def forecast_fan(
     ax = _prepared(ax, (9, 3.5))
     recent = history.sort_values(time_col).tail(max(4 * len(forecast), 48))
     ax.plot(recent[time_col], recent[target_col], color="0.25", linewidth=1, label="history")
-    levels = [name.removeprefix("tube-hi-") for name in forecast if name.startswith("tube-hi-")]
-    bands = {
-        f"{level}% interval": (forecast[f"tube-lo-{level}"], forecast[f"tube-hi-{level}"])
-        for level in levels
-    }
+    bands, lines = _bands_and_lines(forecast)
     _draw_forecast(ax, forecast[time_col], forecast["tube"], bands)
+    for (label, line), dashes in zip(lines.items(), cycle(["--", ":", "-."])):
+        marker = "_" if len(forecast) == 1 else ""
+        ax.plot(forecast[time_col], line, ls=dashes, marker=marker, color=_BLUE, lw=1, label=label)
     _label_times(ax, forecast[time_col])
     _label_target(ax, target_col)
     _legend_above(ax)
@@ -142,6 +149,25 @@ def past_forecasts(result: Backtest, series: Any = None, ax: Axes | None = None)
     _label_target(ax, result.target)
     _legend_above(ax)
     return ax
+
+
+def _bands_and_lines(forecast: pd.DataFrame) -> tuple[dict[str, Any], dict[str, pd.Series]]:
+    """Return the pairs of bounds, the narrowest first, and the single ones, by their labels."""
+    lows, highs, quantiles = (
+        {
+            float(name.removeprefix(prefix)): column
+            for name, column in forecast.items()
+            if str(name).startswith(prefix)
+        }
+        for prefix in ("tube-lo-", "tube-hi-", "tube-q-")
+    )
+    bands = {f"{p:g}% interval": (lows.pop(p), highs.pop(p)) for p in sorted({*lows} & {*highs})}
+    for low in sorted(quantiles, reverse=True):
+        if low < 50 and (high := round(100 - low, 8)) in quantiles:
+            bands[f"{low:g}% to {high:g}%"] = quantiles.pop(low), quantiles.pop(high)
+    kinds = {"lower bound": lows, "upper bound": highs, "quantile": quantiles}
+    lines = {f"{p:g}% {kind}": line for kind, left in kinds.items() for p, line in left.items()}
+    return bands, lines
 
 
 def _draw_forecast(

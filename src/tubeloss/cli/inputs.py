@@ -73,6 +73,21 @@ def labelled_rows(model: Any, reader: Reader, target: str | None) -> tuple[pd.Da
     return rows_of(features_for(model, reader, target), y), y
 
 
+def other_columns(reader: Reader, taken: list[str]) -> pd.DataFrame:
+    """Return the columns besides ``taken``, whichever way those are spelled."""
+    known = set(map(reader.find, taken))
+    others = {name: read_any(reader, name) for name in reader.names if name not in known}
+    return pd.DataFrame(others, reader.cells.rows, copy=False)
+
+
+def read_any(reader: Reader, name: str) -> pd.Series:
+    """A column that the model does not need may be untidy, and is then read as labels."""
+    try:
+        return reader.infer(name)
+    except ValueError:
+        return reader.labels(name, [])
+
+
 def without_total(reader: Reader, target: str) -> Reader:
     """Leave out a last row of totals, as spreadsheets often have."""
     values = reader.numbers(target).astype(float)

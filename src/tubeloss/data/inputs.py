@@ -1,10 +1,12 @@
 """Check what users pass as features, target, weights and groups."""
 
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 from scipy.sparse import issparse
 from sklearn.utils.validation import check_array, column_or_1d
 
@@ -16,17 +18,27 @@ def is_table(X: Any) -> bool:
 
 
 def _are_records(X: Any) -> bool:
-    """Say whether this is one row as a dict, or a list of such rows."""
+    """Say whether this is a dict, of one row or of columns, or a list of rows as dicts."""
     first = X[0] if isinstance(X, list | tuple) and X else X
-    is_dict = isinstance(first, dict) and not issparse(first)  # One sparse format is a dict.
-    return is_dict and all(map(pd.api.types.is_scalar, first.values()))
+    return isinstance(first, Mapping) and not issparse(first)  # One sparse format is a dict.
 
 
 def collected(X: Any) -> Any:
     """Compute a polars LazyFrame, and lay records out as a frame."""
-    if _are_records(X):
-        return pd.DataFrame([X] if isinstance(X, dict) else list(X))
-    return X.collect() if type(X).__name__ == "LazyFrame" else X
+    if not _are_records(X):
+        return X.collect() if type(X).__name__ == "LazyFrame" else X
+    if isinstance(X, Mapping) and X and all(map(is_list_like, X.values())):
+        return pd.DataFrame(dict(X))
+    records = [X] if isinstance(X, Mapping) else X
+    if others := [i for i, record in enumerate(records) if not isinstance(record, Mapping)]:
+        raise ValueError(f"Each record must be a dict, but see rows {first_few(others)}.")
+    return pd.DataFrame([{key: _cell(value) for key, value in row.items()} for row in records])
+
+
+def _cell(value: Any) -> Any:
+    """What is no single value becomes text, which only a column that is needed will refuse."""
+    is_too_large = isinstance(value, int) and value.bit_length() > 1023
+    return str(value) if is_too_large or is_list_like(value) else value
 
 
 def as_frame(X: Any) -> pd.DataFrame:
@@ -36,6 +48,8 @@ def as_frame(X: Any) -> pd.DataFrame:
         return X.to_frame("0")
     if not is_table(X):
         if isinstance(X, list | tuple):
+            if not X:
+                raise ValueError("X is an empty list. Give at least one row.")
             X = np.array(X, dtype=object)  # Mixed rows must not all turn into text.
         matrix = check_array(
             X.toarray() if issparse(X) else X,

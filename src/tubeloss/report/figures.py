@@ -27,9 +27,12 @@ class Picture(NamedTuple):
 
 
 def evaluation_pictures(result: Evaluation) -> Iterator[Picture]:
+    bounds, width, is_pair = result.bounds_name, result.width_name, result.side == "both"
+    spans = "intervals" if is_pair else "margins"
     yield _picture(
-        "Intervals and actual values",
-        "Each bar is one row's interval. Crosses are values that it missed.",
+        f"{bounds.capitalize()}s and actual values",
+        f"Each bar {'is' if is_pair else 'ends at'} one row's {bounds}. Crosses are values that it "
+        "missed.",
         partial(plot.intervals, result),
     )
     yield _picture(
@@ -38,14 +41,14 @@ def evaluation_pictures(result: Evaluation) -> Iterator[Picture]:
         partial(plot.calibration, result),
     )
     yield _picture(
-        "Coverage by width",
-        "Narrow intervals should hold as often as wide ones.",
+        f"Coverage by {width}",
+        f"Narrow {spans} should hold as often as wide ones.",
         partial(plot.coverage_by_width, result),
     )
     if result.predict_interval and result.width_drivers.sum() > 0:
         yield _picture(
-            "What makes intervals wide",
-            "How far a row's width moves when it gets another row's value of the feature.",
+            f"What makes {spans} wide",
+            f"How far a row's {width} moves when it gets another row's value of the feature.",
             partial(plot.width_drivers, result),
         )
     for name in result.features_to_show(_MOST_FEATURES):

@@ -8,6 +8,7 @@ import pandas as pd
 
 from tubeloss import __version__
 from tubeloss.evaluation import Evaluation
+from tubeloss.evaluation.verdicts import weakest_first
 from tubeloss.report.figures import evaluation_pictures
 from tubeloss.report.series import series_sections
 from tubeloss.series.backtest_result import Backtest
@@ -17,15 +18,20 @@ from tubeloss.wording import amount, percent, shown
 _MISS_FEATURES = 6
 _MOST_GROUPS = 30
 _ADVICE = {
-    "short": "Do not rely on these intervals as they are. Recalibrate on fresh rows, or fit again.",
-    "above": "The intervals are safe on rows like these, and wider than they need to be.",
+    "short": "Do not rely on them as they are. Recalibrate on fresh rows, or fit again.",
+    "above": "They are safe on rows like these, and wider than they need to be.",
 }
+_ADVICE_ON_SLICES = (
+    "Do not rely on them in those slices. For a label, recalibrate by its column. For recent "
+    "dates, recalibrate on recent rows. Or fit again, with more rows like those."
+)
 
 
 def write_evaluation(result: Evaluation, path: str | os.PathLike[str], source: str = "") -> None:
     """Write the page for what an estimator's ``evaluate`` returned. ``source`` names the rows."""
-    advice = _ADVICE.get(result.verdict or "", "")
-    title = f"Intervals for {result.target}"
+    is_in_slices = result.verdict != result.overall_verdict
+    advice = _ADVICE_ON_SLICES if is_in_slices else _ADVICE.get(result.verdict or "", "")
+    title = f"{result.bounds_name.capitalize()}s for {result.target}"
     _write(path, title=title, source=source, advice=advice, **_evaluation_parts(result))
 
 
@@ -56,13 +62,14 @@ def write_forecast(
 def _evaluation_parts(result: Evaluation) -> dict[str, Any]:
     misses = result.worst_misses()
     telling = result.width_drivers.index if result.predict_interval else result.features.columns
-    groups = None if result.groups is None else result.by(result.groups)
+    groups = None if result.groups is None else result.by(result.groups).pipe(weakest_first)
     return {
         "result": result,
-        "weak_spots": result.weak_spots() if result.verdict in ("holds", "above") else [],
+        "slices": result.short_slices.head(_MOST_GROUPS),
         "pictures": list(evaluation_pictures(result)),
-        "groups": groups if groups is None else groups.nsmallest(_MOST_GROUPS, "high"),
+        "groups": groups if groups is None else groups.head(_MOST_GROUPS),
         "group_count": 0 if groups is None else len(groups),
+        "bounds": ["lower", "upper"] if result.side == "both" else [result.side],
         "misses": misses,
         "miss_features": result.features[telling[:_MISS_FEATURES]].iloc[misses["place"]],
     }
@@ -75,6 +82,7 @@ def _write(path: str | os.PathLike[str], **parts: Any) -> None:
         undefined=jinja2.StrictUndefined,
     )
     environment.filters |= {"amount": amount, "percent": percent, "shown": shown}
+    environment.filters |= {"share": "{:.1%}".format, "whole": "{:,}".format}
     defaults: dict[str, Any] = {"backtest": None, "series_sections": [], "version": __version__}
     page = environment.get_template("page.html").render(defaults | parts)
     with replacing(path) as file:

@@ -9,7 +9,7 @@ import pandas as pd
 from tubeloss.data.columns import Column
 from tubeloss.data.schema import Schema
 from tubeloss.maths.checks import Floats, Ints
-from tubeloss.series.backtest_result import STEP, Backtest, miss_correlations, row_worth
+from tubeloss.series.backtest_result import STEP, Backtest
 from tubeloss.series.columns import warn
 from tubeloss.series.holiday_calendar import Holidays
 from tubeloss.series.panel import Panel
@@ -96,24 +96,20 @@ def backtest_evaluation(
     percents = [name.removeprefix("tube-lo-") for name in result if name.startswith("tube-lo-")]
     percents.sort(key=float)
     y = result[columns.target]
-    hits = {
-        float(p) / 100: y.between(result[f"tube-lo-{p}"], result[f"tube-hi-{p}"]).to_numpy(float)
+    curve = {
+        float(p) / 100: float(y.between(result[f"tube-lo-{p}"], result[f"tube-hi-{p}"]).mean())
         for p in percents
     }
     bounds = [columns.target, "tube", f"tube-lo-{percents[-1]}", f"tube-hi-{percents[-1]}"]
-    in_runs, on_dates = miss_correlations(forecasts, list(hits.values()))
     return Backtest(
         result[bounds].set_axis(["actual", "prediction", "lower", "upper"], axis=1),
         result[keys].assign(**shown),
-        max(hits),
-        {promised: float(covered.mean()) for promised, covered in hits.items()},
+        max(curve),
+        curve,
         columns.target,
-        row_worth=float(row_worth(forecasts, in_runs, on_dates, np.zeros(len(y), int))[0]),
         forecasts=forecasts,
         naive_season=season,
         breakdowns=list(shown),
-        run_correlation=in_runs,
-        date_correlation=on_dates,
     )
 
 

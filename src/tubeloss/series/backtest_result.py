@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 
 from tubeloss.evaluation import Evaluation
-from tubeloss.maths.checks import Floats, Ints
+from tubeloss.evaluation.clusters import in_time
+from tubeloss.evaluation.dependence import Clustering
 from tubeloss.wording import amount
 
 STEP = "steps ahead"
-_HIGHEST_RUN_CORRELATION = 0.95
+# Few windows show little of how misses run on, so their shorter runs are clusters too.
+_RUN_STEPS = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,9 +34,6 @@ class Backtest(Evaluation):
     forecasts: pd.DataFrame = field(repr=False)
     naive_season: int
     breakdowns: list[str]
-    # How far a miss goes with one in the same window, and with another series' on the same date.
-    run_correlation: float
-    date_correlation: float
 
     @property
     def mae(self) -> float:
@@ -80,8 +79,8 @@ class Backtest(Evaluation):
         return self._with_errors(self.forecasts["series"])
 
     def features_to_show(self, count: int) -> list[str]:
-        varied = [name for name in self.breakdowns if name in self._by_features]
-        return list(dict.fromkeys([*varied, *self.most_uneven(count)]))
+        varied = [name for name in self.breakdowns if name in self._means_by_feature]
+        return list(dict.fromkeys([*varied, *super().features_to_show(count)]))
 
     def to_dict(self) -> dict[str, Any]:
         """Return the figures of an `Evaluation`, the point errors, and the breakdowns."""
@@ -106,52 +105,20 @@ class Backtest(Evaluation):
             {"mae": own.abs(), "naive_mae": naive.abs(), "bias": own, "naive_bias": naive}
         )
 
-    def _row_worth_in(self, parts: Ints) -> Floats:
-        return row_worth(self.forecasts, self.run_correlation, self.date_correlation, parts)
+    def _clusterings(self) -> list[Clustering]:
+        """Misses come in runs within a window, and series can miss on the same dates."""
+        forecasts, window = self.forecasts, ["series", "cutoff"]
+        steps = forecasts.assign(run=(forecasts["step"] - 1) // _RUN_STEPS)
+        runs = (
+            steps.groupby(keys, observed=True, sort=False).ngroup().to_numpy()
+            for keys in ([*window, "run"], window)
+        )
+        times = pd.factorize(forecasts["time"], sort=True)[0].astype(float)
+        return [
+            *(Clustering("window", codes, is_expected=True) for codes in runs),
+            *in_time("time", times),
+        ]
 
-
-def miss_correlations(forecasts: pd.DataFrame, hits: list[Floats]) -> tuple[float, float]:
-    """Return how far misses go together within a window, and on a date.
-
-    ``hits`` holds one array a level, the highest last. Its misses may be too few to show that
-    series share their shocks, so the lowest level is asked too.
-    """
-    window, date = _clusters(forecasts)
-    centred = hits[-1] - hits[-1].mean()
-    neighbours = (centred[1:] * centred[:-1])[window[1:] == window[:-1]].sum()
-    follows = min(neighbours / (centred @ centred or 1), _HIGHEST_RUN_CORRELATION)
-    # The spread between windows shows runs where they are many, and neighbouring steps where few.
-    in_runs = max(_variance_ratio(hits[-1], window), (1 + follows) / (1 - follows))
-    on_dates = max(_variance_ratio(hit, date) for hit in (hits[0], hits[-1]))
-    whole = np.zeros(len(window), int)
-    run_companions, date_companions = (_companions(each, whole)[0] for each in (window, date))
-    return (
-        float((in_runs - 1) / run_companions) if run_companions else 0.0,
-        float((on_dates - 1) / date_companions) if date_companions else 0.0,
-    )
-
-
-def row_worth(forecasts: pd.DataFrame, in_runs: float, on_dates: float, parts: Ints) -> Floats:
-    """Return how much a row of each part tells, beside an independent one."""
-    window, date = _clusters(forecasts)
-    runs, dates = in_runs * _companions(window, parts), on_dates * _companions(date, parts)
-    # However closely its rows go together, a part tells as much as one of them.
-    return 1 / np.minimum((1 + runs) * (1 + dates), np.bincount(parts))
-
-
-def _clusters(forecasts: pd.DataFrame) -> tuple[Ints, Ints]:
-    window = forecasts.groupby(["series", "cutoff"], observed=True, sort=False).ngroup()
-    return window.to_numpy(), pd.factorize(forecasts["time"])[0]
-
-
-def _companions(cluster: Ints, parts: Ints) -> Floats:
-    """Return for each part how many other rows of it share a row's cluster, on average."""
-    cell = pd.factorize(cluster * (parts.max() + 1) + parts)[0]
-    return np.bincount(parts, np.bincount(cell)[cell] - 1) / np.bincount(parts)
-
-
-def _variance_ratio(hit: Floats, cluster: Ints) -> float:
-    """Return the variance of the coverage over what independent rows would give, at least 1."""
-    centred, count = hit - hit.mean(), cluster.max() + 1
-    between = (np.bincount(cluster, centred) ** 2).sum() * count / max(count - 1, 1)
-    return max(1.0, float(between / (centred @ centred or 1)))
+    @cached_property
+    def _has_own_order(self) -> bool:
+        return False

@@ -1,27 +1,65 @@
 """Checks of a fitted table estimator on labelled rows."""
 
+import warnings
+from contextlib import suppress
 from copy import copy
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from tubeloss.calibration.calibrator import Side
 from tubeloss.data.inputs import as_target, collected
-from tubeloss.evaluation import Evaluation
-from tubeloss.maths.checks import Floats
+from tubeloss.evaluation import CURVE_LEVELS, Evaluation
+from tubeloss.evaluation.columns import as_numbers, groups_of, is_ordered
+from tubeloss.maths.checks import Floats, first_few, is_number
 from tubeloss.metrics import coverage
+from tubeloss.tables.fitted import Fitted, Part
 from tubeloss.tables.intervals import TableIntervals
 
 
 class TableMonitoring(TableIntervals):
-    def evaluate(self, X: Any, y: Any, confidence_level: float | None = None) -> Evaluation:
-        """Compare the intervals with true values: coverage, width, a verdict, and data to plot."""
-        level, X = self.check_level(confidence_level), collected(X)
+    def evaluate(
+        self,
+        X: Any,
+        y: Any,
+        confidence_level: float | None = None,
+        side: Side = "both",
+        by: Any = None,
+        tolerance: float = 0.0,
+    ) -> Evaluation:
+        """Compare the intervals with true values: coverage, width, a verdict, and data to plot.
+
+        Every column of ``X`` is searched for slices that fall short, also those that the model
+        does not use.
+
+        Parameters
+        ----------
+        side : {"both", "upper", "lower"}
+            Judge the interval, or a one-sided bound.
+        by : column name, or a label for each row, optional
+            Show each of these groups. By default, those that the model is calibrated by.
+        tolerance : float
+            Call coverage short only if it is significantly below the level less this, such as 0.02.
+        """
+        level, X = self.check_level(confidence_level, side), collected(X)
+        if not (is_number(tolerance) and 0 <= tolerance < level):
+            raise ValueError(
+                "tolerance must be a fraction from 0 to under the level, such as 0.02 for two "
+                f"points; got {tolerance!r}."
+            )
         fitted, frame, features = self.fitted_, self._frame(X), self._features(X)
         values, name = as_target(y, len(frame))
+        target = name or fitted.target.name or "y"
+        calibrated_by = fitted.calibration_groups.column.name if fitted.calibration_groups else None
+        groups = None if by is None else _asked_groups(by, frame, values)
+        if calibrated_by and (groups is None or groups.name == calibrated_by):
+            groups = pd.Series(features.calibration_group, name=calibrated_by)
         parts, hashes = self._parts(features), self._hashes(features, values)
-        lower, upper = fitted.interval(parts, level).T
-        curve = fitted.coverage_curve(parts, values) | {level: coverage(values, lower, upper)}
+        lower, upper = fitted.interval(parts, level, side).T
+        curve = _coverage_curve(fitted, parts, values, side)
+        curve[level] = _coverage(values, lower, upper, side)
         rows = {
             "actual": values,
             "prediction": fitted.prediction(parts),
@@ -29,19 +67,21 @@ class TableMonitoring(TableIntervals):
             "upper": upper,
         }
         seen = filter(None, [fitted.fingerprint, fitted.fresh_fingerprint])
-        by, needed = (
-            fitted.calibration_groups,
-            {*fitted.schema.names, *(c.name for c in fitted.needed_columns)},
-        )
+        is_known = frame.columns.isin([*fitted.schema.names, calibrated_by])
         return Evaluation(
             pd.DataFrame(rows, frame.index),
-            frame[[name for name in frame if name in needed]],
+            _with_numbers(frame.loc[:, is_known], fitted),
             level,
             dict(sorted(curve.items())),
-            name or fitted.target.name or "y",
+            target,
             includes_training_rows=any(rows.recognises(hashes) for rows in seen),
-            groups=pd.Series(features.calibration_group, name=by.column.name) if by else None,
-            predict_interval=partial(copy(self)._predict_as, type(X), level),
+            side=side,
+            tolerance=float(tolerance),
+            groups=groups,
+            unused=frame.loc[:, ~is_known & (frame.columns != target)],
+            calibrated_by=calibrated_by,
+            entity=fitted.entities.column if fitted.entities else None,
+            predict_interval=partial(copy(self)._predict_as, type(X), level, side=side),
         )
 
     def was_trained_on(self, X: Any, y: Any) -> bool:
@@ -50,7 +90,58 @@ class TableMonitoring(TableIntervals):
         values, _ = as_target(y, len(features.encoded))
         return self.fitted_.fingerprint.recognises(self._hashes(features, values))
 
-    def _predict_as(self, kind: type, level: float, frame: pd.DataFrame) -> Floats:
-        """A user's own model may need its rows in the kind of table that it was given."""
+    def _predict_as(
+        self, kind: type, level: float, frame: pd.DataFrame, side: Side = "both"
+    ) -> Floats:
+        """Return the ends of each row's width, of which one side's starts at the prediction."""
+        # A user's own model may need its rows in the kind of table that it was given.
         rows = kind(frame) if kind.__module__.startswith("polars") else frame
-        return self.predict_interval(rows if hasattr(kind, "columns") else frame.to_numpy(), level)
+        parts = self._parts(self._features(rows if hasattr(kind, "columns") else frame.to_numpy()))
+        ends = self.fitted_.interval(parts, level, side)
+        if side != "both":
+            ends[:, int(side == "lower")] = self.fitted_.prediction(parts)
+        return ends
+
+
+def _coverage_curve(fitted: Fitted, parts: list[Part], y: Floats, side: Side) -> dict[float, float]:
+    """Return the coverage at each of the usual levels that the calibration can give."""
+    curve = {}
+    for level in CURVE_LEVELS:
+        with suppress(ValueError), warnings.catch_warnings(action="ignore"):
+            lower, upper = fitted.interval(parts, fitted.check_level(level, side), side).T
+            curve[level] = _coverage(y, lower, upper, side)
+    return curve
+
+
+def _coverage(y: Floats, lower: Floats, upper: Floats, side: Side) -> float:
+    return coverage(y, -np.inf if side == "upper" else lower, np.inf if side == "lower" else upper)
+
+
+def _with_numbers(frame: pd.DataFrame, fitted: Fitted) -> pd.DataFrame:
+    """Read numbers that came as text as the model does, so that they are sliced into ranges."""
+    as_text = {name for name, dtype in frame.dtypes.items() if dtype.kind not in "biuf"}
+    numbers = [c for c in fitted.schema.used if c.kind == "number" and c.name in as_text]
+    read = {column.name: column.measure(frame[column.name])[0] for column in numbers}
+    return frame.assign(**read) if read else frame
+
+
+def _asked_groups(by: Any, frame: pd.DataFrame, y: Floats) -> pd.Series:
+    if np.ndim(by) == 0:
+        if (name := str(by)) not in frame.columns:
+            raise ValueError(f"by={by!r} is not among the columns {first_few(frame.columns, 10)}.")
+        cells = frame[name]
+    else:
+        if np.shape(by) != (len(frame),):
+            raise ValueError(
+                f"by must be one column's name, or a label for each of the {len(frame)} rows."
+            )
+        name = str(getattr(by, "name", None) or "group")
+        cells = by.to_pandas() if hasattr(by, "to_pandas") else pd.Series(by)
+        # Labels that are made from a column, such as X["age"] > 60, carry its name.
+        if name in frame.columns and not cells.set_axis(frame.index).equals(frame[name]):
+            name = f"group of {name}"
+    if is_ordered(cells) and np.array_equal(as_numbers(cells), y):
+        raise ValueError(
+            "by is the target. Rows that are picked by their true value miss often under any model."
+        )
+    return pd.Series(groups_of(cells), name=name)

@@ -14,6 +14,7 @@ from tubeloss.cli.options import (
     Model,
     Report,
     Sheet,
+    Side,
     Source,
     Table,
     TrueValues,
@@ -27,8 +28,21 @@ def evaluate(
     report: Report = None,
     fail_if_short: Annotated[
         bool,
-        typer.Option("--fail-if-short", help="Exit with 3 if coverage is significantly short."),
+        typer.Option(
+            "--fail-if-short",
+            help="Exit with 3 if coverage is significantly short, overall or in a slice.",
+        ),
     ] = False,
+    tolerance: Annotated[
+        float,
+        typer.Option(help="Allow coverage this far under the level, such as 0.02.", min=0, max=1),
+    ] = 0.0,
+    by: Annotated[
+        str | None, typer.Option(metavar="COL", help="Show each group in this column.")
+    ] = None,
+    side: Annotated[
+        Side, typer.Option(help="Judge one bound. upper: at most this. lower: at least this.")
+    ] = Side.both,
     target: TrueValues = None,
     level: Level = None,
     jobs: Jobs = None,
@@ -39,9 +53,10 @@ def evaluate(
     sheet: Sheet = None,
 ) -> None:
     """Measure coverage and width on rows that the model has not seen."""
-    from tubeloss.cli.evaluate import run_evaluate
+    from tubeloss.cli.evaluate import Question, run_evaluate
 
     source = Source(table, encoding, decimal, date_format, na, sheet)
-    verdict = run_evaluate(model, source, target, level, jobs, as_json, report)
+    question = Question(level, side.value, by, tolerance)
+    verdict = run_evaluate(model, source, target, question, jobs, as_json, report)
     if fail_if_short and verdict in ("short", None):
         raise typer.Exit(3 if verdict else 1)

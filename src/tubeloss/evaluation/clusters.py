@@ -1,0 +1,80 @@
+"""Which rows of a table may miss together: those close in time, of one group, or side by side."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from tubeloss.evaluation.columns import as_numbers, is_ordered
+from tubeloss.evaluation.dependence import Clustering
+from tubeloss.maths.checks import Floats, Ints
+
+_STRETCHES = (8, 32, 128, 1024)
+_MOST_COLUMNS = 4
+# A few groups are all that there are. Many are like a sample, which could have been another.
+_FEWEST_GROUPS, _FEWEST_UNNAMED_GROUPS = 10, 30
+_CALENDAR = [
+    re.compile(rf"(.*[_ .])?({unit})", re.IGNORECASE)
+    for unit in ("year|yr", "month|mnth", "week|week_?of_?year", "day|day_?of_?(month|year)")
+]
+
+
+def find_clusterings(
+    columns: dict[str, pd.Series], unused: list[str], groups: list[str], entity: str | None
+) -> Iterator[Clustering]:
+    """Yield the clusterings by dates, by the ``entity`` and by columns of groups.
+
+    The other labels that a model knows are no clusters: they come again, and errors on them are
+    the model's own. Many labels in an ``unused`` column may well be customers or batches.
+    """
+    for name in date_columns(columns)[:_MOST_COLUMNS]:
+        yield from in_time(name, as_numbers(columns[name]))
+    numbers = [name for name, cells in columns.items() if cells.dtype.kind in "iuf"]
+    if calendar := [name for unit in _CALENDAR for name in filter(unit.fullmatch, numbers)]:
+        days = pd.DataFrame({name: columns[name] for name in calendar}).groupby(calendar).ngroup()
+        yield from in_time(" and ".join(calendar), days.to_numpy(float))
+    if entity:
+        yield Clustering(entity, _codes(as_numbers(columns[entity])))
+    for name in dict.fromkeys([*groups, *sorted_by(columns), *unused]):
+        if name != entity and columns[name].dtype.kind != "M":
+            values = as_numbers(columns[name])
+            fewest = _FEWEST_GROUPS if name in groups else _FEWEST_UNNAMED_GROUPS
+            is_measured = (np.nan_to_num(values) % 1).any()
+            if not is_measured and len(pd.unique(values)) >= fewest:
+                yield Clustering(name, _codes(values), are_groups=True)
+
+
+def in_time(name: str, days: Floats) -> Iterator[Clustering]:
+    """Yield the clusterings by moment, by day, and by ever longer stretches with equal rows."""
+    moments = _codes(days)
+    counts = np.bincount(moments)
+    yield Clustering(name, moments)
+    if (np.nan_to_num(days) % 1).any():
+        yield Clustering(name, _codes(np.floor(days)))
+    for count in _STRETCHES:
+        if 2 * count <= len(counts):
+            stretch = (np.cumsum(counts) - counts / 2) * count // len(days)
+            yield Clustering(name, pd.factorize(stretch)[0][moments])
+
+
+def date_columns(columns: dict[str, pd.Series]) -> list[str]:
+    return [name for name, cells in columns.items() if cells.dtype.kind == "M"]
+
+
+def sorted_by(columns: dict[str, pd.Series]) -> list[str]:
+    """Return the columns of labels in which each label's rows stand together."""
+    found = []
+    for name, cells in columns.items():
+        if not is_ordered(cells):
+            codes = np.nan_to_num(as_numbers(cells), nan=-1)
+            runs = np.count_nonzero(np.diff(codes)) + 1
+            if 1 < runs == len(pd.unique(codes)) < len(codes) / 2:
+                found.append(name)
+    return found
+
+
+def _codes(values: Floats) -> Ints:
+    """Number the values in order. A blank shares its cluster with no other row."""
+    codes, is_blank = np.unique(values, return_inverse=True)[1], np.isnan(values)
+    return codes + (np.cumsum(is_blank) - 1) * is_blank

@@ -1,0 +1,58 @@
+"""Columns that tell the outcome. Rows picked by their outcome miss often under any model."""
+
+import numpy as np
+import pandas as pd
+
+from tubeloss.evaluation.columns import as_numbers, is_ordered
+from tubeloss.maths.checks import Floats, Mask
+
+_SAMPLE_ROWS, _FEWEST_VALUES, _MOST_KNOWN = 5000, 10, 50
+# Rank correlations: with the target, the error, and the error's size.
+_TELLING = np.array([0.9, 0.25, 0.7])
+_SAME_AS_NEIGHBOUR = 0.9
+
+
+class Outcomes:
+    """The true values and errors of a table, against which to check columns that no model saw."""
+
+    def __init__(self, actual: Floats, errors: Floats, is_covered: Mask, known: list[pd.Series]) -> None:
+        """``known`` are the columns that the model gave or used."""
+        # Shuffled, so that ties do not keep the table's order.
+        rows = np.random.default_rng(0).permutation(len(actual))[:_SAMPLE_ROWS]
+        outcomes = pd.DataFrame(np.column_stack([actual, errors, np.abs(errors)])[rows])
+        self._rows, self._ranks = rows, outcomes.rank().to_numpy()
+        self._orders = [np.argsort(each[rows], kind="stable") for each in (actual, is_covered)]
+        numbers = list(filter(is_ordered, known))[: min(_MOST_KNOWN, len(rows) // 10)]
+        columns = [np.ones(len(rows)), *(_centred(as_numbers(each)[rows]) for each in numbers)]
+        self._known = np.linalg.qr(np.column_stack(columns))[0]
+
+    def are_told_by(self, cells: pd.Series) -> bool:
+        """Say whether numbers follow the outcome, or labels or blanks are a function of it."""
+        values = as_numbers(cells)[self._rows]
+        present = ~np.isnan(values)
+        if self._is_function(present) or self._is_function(np.nan_to_num(values, nan=np.inf)):
+            return True
+        # A few values are labels: one group that errs one way is what the search is for.
+        if not is_ordered(cells) or len(pd.unique(values[present])) < _FEWEST_VALUES:
+            return False
+        # A flight's time in the air tells its delay only beside the distance.
+        news = _centred(values) - self._known @ (self._known.T @ _centred(values))
+        own = pd.DataFrame(np.column_stack([values, news.round(9)])[present]).rank()
+        ranks = np.column_stack([own, self._ranks[present]])
+        with np.errstate(all="ignore"):
+            correlations = np.abs(np.corrcoef(ranks.T)[:2, 2:])
+        return bool((correlations > np.maximum(_TELLING, 4 / np.sqrt(len(ranks)))).any())
+
+    def _is_function(self, values: Floats | Mask) -> bool:
+        """Say whether rows with like outcomes share their value, far more often than by chance."""
+        counts = np.unique(values, return_counts=True)[1]
+        by_chance = len(values) - counts @ counts / len(values)
+        changes = min(np.count_nonzero(values[o][1:] != values[o][:-1]) for o in self._orders)
+        return bool(changes < (1 - _SAME_AS_NEIGHBOUR) * by_chance)
+
+
+def _centred(values: Floats) -> Floats:
+    """Scale to at most 1 in size, with blanks at the mean."""
+    is_finite = np.isfinite(values)
+    centred = np.where(is_finite, values - (values[is_finite].mean() if is_finite.any() else 0), 0)
+    return centred / (np.abs(centred).max() or 1)

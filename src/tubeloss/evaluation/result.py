@@ -1,0 +1,381 @@
+"""What `evaluate` returns."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from tubeloss import metrics
+from tubeloss.evaluation.clusters import date_columns, find_clusterings, in_time, sorted_by
+from tubeloss.evaluation.columns import parts_of, typed
+from tubeloss.evaluation.dependence import Clustering, Dependence, coverage_range
+from tubeloss.evaluation.outcomes import Outcomes
+from tubeloss.evaluation.slices import DOUBT, MOST_TRIES, ShortfallTest, search
+from tubeloss.evaluation.verdicts import in_words, slice_in_words
+from tubeloss.maths.checks import Floats, Ints, Mask, first_few
+
+CURVE_LEVELS = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+_ROWS_FOR_FIFTHS = 100
+_SHUFFLED_ROWS, _SHUFFLED_FEATURES = 400, 16
+# Where more rows than this share one true value, their errors' ranks say little of misses.
+_MOST_TIES = 0.2
+_ROW_ORDER = "row number"
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """What `evaluate` returns. The functions of `tubeloss.plot` draw it.
+
+    Attributes
+    ----------
+    rows : data frame
+        The columns ``actual``, ``prediction``, ``lower`` and ``upper``.
+    features : data frame
+        The model's columns, for the same rows.
+    curve : dict
+        The observed coverage at each of several promised levels.
+    includes_training_rows : bool
+        Whether the model was fitted or calibrated on some of these rows.
+    side : {"both", "upper", "lower"}
+        The bounds that are judged. The width of one bound is its margin beyond the prediction.
+    tolerance : float
+        Coverage is short when it is significantly below the level less this.
+    """
+
+    rows: pd.DataFrame = field(repr=False)
+    features: pd.DataFrame = field(repr=False)
+    confidence_level: float
+    curve: dict[float, float]
+    target: str = "y"
+    includes_training_rows: bool = False
+    side: str = "both"
+    tolerance: float = 0.0
+    # The group of each row: by the column that was asked for, or else that is calibrated by.
+    groups: pd.Series | None = field(default=None, repr=False)
+    # The table's columns that the model does not use.
+    unused: pd.DataFrame | None = field(default=None, repr=False)
+    # The columns that the model is calibrated by, and that tell its entities apart.
+    calibrated_by: str | None = field(default=None, repr=False)
+    entity: str | None = field(default=None, repr=False)
+    # From features to the two ends of each row's width.
+    predict_interval: Callable[[pd.DataFrame], Floats] | None = field(default=None, repr=False)
+
+    @cached_property
+    def is_covered(self) -> Mask:
+        return ~(self._is_below | self._is_above)
+
+    @property
+    def coverage(self) -> float:
+        return float(self.is_covered.mean())
+
+    @property
+    def missed_below(self) -> float:
+        """The share of rows whose value lies under the lower bound."""
+        return float(self._is_below.mean())
+
+    @property
+    def missed_above(self) -> float:
+        return float(self._is_above.mean())
+
+    @property
+    def coverage_range(self) -> tuple[float, float]:
+        """The 95% confidence interval of the coverage, allowing for rows that miss together."""
+        low, high = self.range_of(self.coverage)
+        return float(low), float(high)
+
+    @cached_property
+    def effective_rows(self) -> float:
+        """The number of independent rows that would tell as much about the coverage."""
+        rows = len(self.rows)
+        worth = self._dependence.worth_of_sum(np.full(rows, 1 / rows), DOUBT)
+        return round(worth, 3)
+
+    @property
+    def clustered_by(self) -> list[str]:
+        """What the rows that miss together share, if that widens the range noticeably."""
+        return self._dependence.sources if self.effective_rows < 0.8 * len(self.rows) else []
+
+    @property
+    def clusters_in_words(self) -> str:
+        return (
+            f"Misses go together by {first_few(self.clustered_by)}, so the rows tell as much as "
+            f"{self.effective_rows:,.0f} independent ones."
+        )
+
+    @cached_property
+    def widths(self) -> Floats:
+        lower = self.rows["prediction" if self.side == "upper" else "lower"]
+        upper = self.rows["prediction" if self.side == "lower" else "upper"]
+        return np.asarray(upper - lower, float)
+
+    @property
+    def width_name(self) -> str:
+        return "width" if self.side == "both" else "margin"
+
+    @property
+    def bounds_name(self) -> str:
+        return "interval" if self.side == "both" else f"{self.side} bound"
+
+    @property
+    def mean_width(self) -> float:
+        return float(self.widths.mean())
+
+    @property
+    def coverage_by_width(self) -> list[float] | None:
+        """The coverage in fifths of the rows, from the narrowest up, if there are enough."""
+        if len(self.rows) < _ROWS_FOR_FIFTHS:
+            return None
+        return list(map(float, metrics.shares_along(self.widths, self.is_covered)))
+
+    @property
+    def interval_score(self) -> float:
+        return metrics.interval_score(*self._bounds, self.confidence_level, self.side)
+
+    @property
+    def overall_verdict(self) -> str | None:
+        """ "short", "holds" or "above", by where `coverage_range` lies; None on training rows."""
+        if self.includes_training_rows:
+            return None
+        (low, high), level = self.coverage_range, self.confidence_level
+        return "short" if high < level - self.tolerance else "above" if low > level else "holds"
+
+    @property
+    def verdict(self) -> str | None:
+        """ "short" if there are `short_slices`, and otherwise the `overall_verdict`."""
+        return "short" if len(self.short_slices) else self.overall_verdict
+
+    @property
+    def verdict_in_words(self) -> str:
+        return in_words(self)
+
+    @cached_property
+    def short_slices(self) -> pd.DataFrame:
+        """The slices that fall short, the surest first, allowing for how many were searched."""
+        shares = self._shares
+        columns = {n: cells for n, cells in self._columns.items() if n not in self.giveaways}
+        # Single precision merges values that differ only by rounding.
+        own = {"prediction": self.rows["prediction"], self.width_name: self.widths}
+        own = {name: pd.Series(values, dtype="float32") for name, values in own.items()}
+        if self._has_own_order and not date_columns(columns):
+            own[_ROW_ORDER] = pd.Series(np.arange(1, len(self.rows) + 1))
+        columns |= {f"the model's {n}" if n in columns else n: cells for n, cells in own.items()}
+        slices = search(self._test, columns, self._group_names, self.overall_verdict == "short")
+        found = [
+            (column, label, int(inside.sum()), *(each[inside].mean() for each in shares.values()))
+            for column, label, inside in (slices if self.overall_verdict else [])
+        ]
+        return pd.DataFrame(found, columns=["column", "label", "rows", *shares])
+
+    @cached_property
+    def giveaways(self) -> list[str]:
+        """The unused columns that are not searched, because they tell the outcome."""
+        if not self._unused_names:
+            return []
+        known = [self.rows["prediction"], *(self._columns[name] for name in self.features)]
+        outcomes = Outcomes(self._bounds[0], self._relative_errors, self.is_covered, known)
+        return [name for name in self._unused_names if outcomes.are_told_by(self._columns[name])]
+
+    def weak_spots(self, count: int = 3) -> list[str]:
+        """Describe the first of the `short_slices`."""
+        return [slice_in_words(row) for row in self.short_slices.head(count).itertuples()]
+
+    def range_of(self, coverage: Any) -> tuple[Any, Any]:
+        """Return the 95% confidence interval of any coverage of all the rows."""
+        return coverage_range(coverage * self.effective_rows, self.effective_rows)
+
+    def by(self, labels: Any) -> pd.DataFrame:
+        """Return rows, coverage with its range, misses, and mean width for each label.
+
+        ``is_short`` allows for the number of labels, among which some fall low by luck.
+        """
+        codes, names = pd.factorize(pd.Series(labels), sort=True, use_na_sentinel=False)
+        if len(codes) != len(self.rows):
+            raise ValueError(f"Give a label for each of the {len(self.rows)} rows.")
+        table, test, doubt = self._means(codes), self._test, DOUBT / len(names)
+        rows, coverage = table["rows"].to_numpy(), table["coverage"].to_numpy()
+        worth = self._dependence.worth_of_parts(codes, DOUBT)
+        table["low"], table["high"] = coverage_range(coverage * worth, worth)
+        worth = self._dependence.worth_of_parts(codes, doubt)
+        is_below_bar = coverage_range(coverage * worth, worth, doubt)[1] < test.bar
+        is_short = np.zeros(len(rows), bool)
+        suspects, _ = test.suspects(np.round(coverage * rows), rows, doubt)
+        for rank, part in enumerate(suspects):
+            is_tried = rank < MOST_TRIES
+            is_short[part] = test.is_short(codes == part, doubt) if is_tried else is_below_bar[part]
+        order = ["rows", "coverage", "low", "high", "mean_width", "is_short", *self._shares]
+        return table.assign(is_short=is_short)[list(dict.fromkeys(order))].set_axis(list(names))
+
+    def by_feature(self, name: str) -> pd.DataFrame:
+        """`by` over a column's commonest categories and its short ones, or over its fifths."""
+        if name not in self._columns:
+            raise ValueError(f"The model has no feature {name!r}, and the table no such column.")
+        short = self.short_slices.loc[self.short_slices["column"] == name, "label"]
+        return self.by(parts_of(self._columns[name], short.tolist()))
+
+    def most_uneven(self, count: int) -> list[str]:
+        """Return the features along which coverage varies most, for their number of parts."""
+
+        def unevenness(table: pd.DataFrame) -> float:
+            squares = table["rows"] @ (table["coverage"] - self.coverage) ** 2
+            variance = self.coverage * (1 - self.coverage) + 1e-9
+            return float((squares / variance - len(table) + 1) / np.sqrt(len(table) - 1))
+
+        tables = self._means_by_feature
+        return sorted(tables, key=lambda name: -unevenness(tables[name]))[:count]
+
+    def features_to_show(self, count: int) -> list[str]:
+        """Return the columns by which a report draws coverage."""
+        short = [name for name in self.short_slices["column"] if name in self._columns]
+        return list(dict.fromkeys([*short, *self.most_uneven(count)]))[:count]
+
+    @cached_property
+    def width_drivers(self) -> pd.Series:
+        """How far shuffling a feature moves a row's width, over the mean width; largest first.
+
+        Of many features, only those along which the width varies most are tried.
+        """
+        if self.predict_interval is None:
+            raise ValueError("Only a table estimator's evaluation can tell what drives the width.")
+        tables, predict = self._means_by_feature, self.predict_interval
+        spread = {
+            name: table["rows"] @ (table["mean_width"] - self.mean_width) ** 2
+            for name, table in tables.items()
+        }
+        rows = self.features.sample(min(_SHUFFLED_ROWS, len(self.rows)), random_state=0)
+        names = sorted(rows, key=lambda name: -spread.get(name, 0))[:_SHUFFLED_FEATURES]
+        # The sample is in a random order, so each row can take its neighbour's value.
+        order = np.roll(np.arange(len(rows)), 1)
+        tries = [rows, *(rows.assign(**{name: rows[name].array[order]}) for name in names)]
+        with warnings.catch_warnings(action="ignore"):  # `evaluate` has given them already.
+            first, *others = np.diff(predict(pd.concat(tries))).reshape(len(tries), -1)
+        moves = [np.abs(other - first).mean() / (np.abs(first).mean() or 1) for other in others]
+        return pd.Series(moves, names, float).sort_values(ascending=False, kind="stable")
+
+    def worst_misses(self, count: int = 10) -> pd.DataFrame:
+        """Return the rows that lie furthest outside, with that ``distance`` and their ``place``."""
+        actual, lower, upper = self._bounds
+        distance = np.where(self._is_below, lower - actual, actual - upper)
+        missed = np.flatnonzero(~self.is_covered)
+        places = missed[np.argsort(-distance[missed], kind="stable")[:count]]
+        return self.rows.iloc[places].assign(distance=distance[places], place=places)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return what `tubeloss evaluate --json` prints."""
+        groups = self.groups
+        return {
+            "rows": len(self.rows),
+            "confidence_level": self.confidence_level,
+            "side": self.side,
+            "tolerance": self.tolerance,
+            "coverage": self.coverage,
+            "coverage_range": list(self.coverage_range),
+            "effective_rows": self.effective_rows,
+            "clustered_by": self.clustered_by,
+            "missed_below": self.missed_below,
+            "missed_above": self.missed_above,
+            "mean_width": self.mean_width,
+            "interval_score": self.interval_score,
+            "coverage_by_width": self.coverage_by_width,
+            "by": None if groups is None else groups.name,
+            "coverage_by_group": None if groups is None else self.by(groups).to_dict("index"),
+            "short_slices": self.short_slices.to_dict("records"),
+            "giveaways": self.giveaways,
+            "training_rows": self.includes_training_rows,
+            "overall_verdict": self.overall_verdict,
+            "verdict": self.verdict,
+        }
+
+    def _clusterings(self) -> list[Clustering]:
+        columns = {n: cells for n, cells in self._columns.items() if n not in self.giveaways}
+        unused, groups = (
+            [name for name in names if name in columns]
+            for names in (self._unused_names, self._group_names)
+        )
+        order = in_time(_ROW_ORDER, np.arange(len(self.rows), dtype=float))
+        found = find_clusterings(columns, unused, groups, self.entity)
+        return [*found, *(order if self._has_own_order else [])]
+
+    @cached_property
+    def _has_own_order(self) -> bool:
+        """Whether the rows' order may stand for time: it is not the target's or a label's."""
+        actual = self.rows["actual"]
+        is_by_target = actual.is_monotonic_increasing or actual.is_monotonic_decreasing
+        return not (is_by_target or sorted_by(self._columns))
+
+    @cached_property
+    def _dependence(self) -> Dependence:
+        errors, rows = None, len(self.rows)
+        if np.unique(self._bounds[0], return_counts=True)[1].max() <= _MOST_TIES * rows:
+            errors = ndtri((pd.Series(self._relative_errors).rank().to_numpy() - 0.5) / rows)
+        # One more miss on each side that has a bound, so that no misses give an even split.
+        misses = np.array([self._is_below.sum(), self._is_above.sum()])
+        misses += [self.side != "upper", self.side != "lower"]
+        below, above = (1 - self.confidence_level) * misses / misses.sum()
+        return Dependence(self._clusterings(), self.is_covered, errors, (below, above))
+
+    @cached_property
+    def _test(self) -> ShortfallTest:
+        level = self.confidence_level
+        return ShortfallTest(self.is_covered, self._dependence, level, self.tolerance)
+
+    @cached_property
+    def _columns(self) -> dict[str, pd.Series]:
+        """The model's columns, the table's others, and the groups."""
+        columns = dict(self.features.items())
+        columns |= {} if self.unused is None else dict(self.unused.items())
+        if self.groups is not None:
+            name = str(self.groups.name)
+            # Labels are searched as the groups spell them. Numbers and dates keep their order.
+            if name not in columns or typed(columns[name]).dtype.kind == "O":
+                columns[name] = self.groups.set_axis(self.rows.index)
+        return {name: typed(cells) for name, cells in columns.items()}
+
+    @cached_property
+    def _unused_names(self) -> list[str]:
+        return [name for name in self._columns if name not in self.features]
+
+    @property
+    def _group_names(self) -> list[str]:
+        names = [None if self.groups is None else self.groups.name, self.calibrated_by]
+        return [str(name) for name in names if name is not None]
+
+    @property
+    def _shares(self) -> dict[str, Mask]:
+        below, above = self._is_below, self._is_above
+        return {"coverage": self.is_covered, "missed_below": below, "missed_above": above}
+
+    def _means(self, parts: Ints) -> pd.DataFrame:
+        rows, values = np.bincount(parts), self._shares | {"mean_width": self.widths}
+        means = {name: np.bincount(parts, each) / rows for name, each in values.items()}
+        return pd.DataFrame({"rows": rows, **means})
+
+    @cached_property
+    def _means_by_feature(self) -> dict[str, pd.DataFrame]:
+        parts = ((name, pd.factorize(parts_of(self._columns[name]))[0]) for name in self.features)
+        return {name: self._means(codes) for name, codes in parts if codes.any()}
+
+    @cached_property
+    def _relative_errors(self) -> Floats:
+        """Where each value lies: at 0 on the middle of its interval, or on its only bound."""
+        actual, lower, upper = self._bounds
+        centre = {"lower": lower, "upper": upper}.get(self.side)
+        centre = (lower + upper) / 2 if centre is None else centre
+        return (actual - centre) / np.where(self.widths == 0, 1, np.abs(self.widths))
+
+    @cached_property
+    def _is_below(self) -> Mask:
+        return (self._bounds[0] < self._bounds[1]) & (self.side != "upper")
+
+    @cached_property
+    def _is_above(self) -> Mask:
+        return (self._bounds[0] > self._bounds[2]) & (self.side != "lower")
+
+    @cached_property
+    def _bounds(self) -> tuple[Floats, Floats, Floats]:
+        actual, lower, upper = self.rows[["actual", "lower", "upper"]].to_numpy(float).T
+        return actual, lower, upper
