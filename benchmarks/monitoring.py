@@ -28,7 +28,7 @@ def judged(X, errors, **settings):
 
 
 def with_shocks(rng, clusters, share, memory=0.0):
-    """Return standard normal errors, of whose variance each cluster's rows have a share in common."""
+    """Return standard normal errors, with a share of their variance common to each cluster."""
     shocks = rng.normal(size=clusters.max() + 1)
     for i in range(1, len(shocks)):
         shocks[i] = memory * shocks[i - 1] + np.sqrt(1 - memory**2) * shocks[i]
@@ -50,8 +50,8 @@ def by_day(rows, days, share=0.0, memory=0.0, weak=LEVEL, is_dated=True):
 
 
 def a_little_off(rng):
-    X = table(rng, 100_000, 365)
-    off = np.where(X["carrier"].cat.codes % 2, 0.01, -0.01) + 0.01 * np.sign(X["x0"])
+    X = table(rng, 100_000, 365).assign(store=pd.Categorical(rng.integers(0, 300, 100_000)))
+    off = np.where(X["store"].cat.codes % 2, 0.01, -0.01) + 0.01 * np.sign(X["x0"])
     return judged(X, covering(rng.normal(size=len(X)), LEVEL + off))
 
 
@@ -69,7 +69,7 @@ def breaking(rng):
 RIGHT = {
     "300 independent rows": by_day(300, 365),
     "5,000 independent rows": by_day(5000, 365),
-    "100,000 rows, slices up to 2 points off": a_little_off,
+    "100,000 rows, 300 more labels, slices up to 2 points off": a_little_off,
     "5,000 rows on 7 days, 30% shared by day": by_day(5000, 7, 0.3),
     "5,000 rows on 60 days, 30% shared by day": by_day(5000, 60, 0.3),
     "The same, sorted, without the dates": by_day(5000, 60, 0.3, is_dated=False),

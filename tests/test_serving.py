@@ -89,9 +89,12 @@ def test_lists_that_are_no_records(house_model, records, message):
         house_model.predict(records)
 
 
+# These come from inside MLflow.
+@pytest.mark.filterwarnings("ignore:.*[Tt]ype hint", "ignore:Operation with range")
 def test_the_page_on_serving(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")  # A database needs all of MLflow.
     monkeypatch.setenv("MLFLOW_TRACKING_URI", (tmp_path / "mlruns").as_uri())
     page = SimpleNamespace(**run_examples("docs/serving.md"))
     expected = page.model.predict_frame(page.house, 0.8)
@@ -99,7 +102,12 @@ def test_the_page_on_serving(tmp_path, monkeypatch):
         "records"
     )
     assert len(page.client.post("/predict", json=[page.house] * 3).json()) == 3
-    for body, cause in [(page.house | {"listed": "soon"}, "listed"), ({"area": 1}, "town"), ([], "empty"), ([3], "dict")]:
+    for body, cause in [
+        (page.house | {"listed": "soon"}, "listed"),
+        ({"area": 1}, "town"),
+        ([], "empty"),
+        ([3], "dict"),
+    ]:
         refused = page.client.post("/predict", json=body)
         assert (refused.status_code, cause in refused.text) == (422, True)
     assert page.loaded.predict(page.example, params={"level": 0.8}).equals(expected)

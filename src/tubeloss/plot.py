@@ -78,8 +78,8 @@ def coverage_by_width(result: Evaluation, ax: Axes | None = None) -> Axes:
 
 
 def coverage_by_feature(result: Evaluation, feature: str, ax: Axes | None = None) -> Axes:
-    """Draw coverage in a feature's commonest categories, or in fifths of its values."""
-    return _coverage_dots(result, result.by_feature(feature), feature, ax)
+    """Draw coverage in a feature's commonest categories or its fifths, and its short slices."""
+    return _coverage_dots(result, result.with_short_slices(feature), feature, ax)
 
 
 def width_drivers(result: Evaluation, ax: Axes | None = None, count: int = 8) -> Axes:

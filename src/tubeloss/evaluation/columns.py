@@ -1,6 +1,5 @@
 """Any column of a table as numbers to compare, or as a few parts to show."""
 
-from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -67,11 +66,8 @@ def groups_of(cells: pd.Series) -> pd.Categorical:
     return _labelled(codes, names).remove_unused_categories()
 
 
-def parts_of(values: pd.Series, first: Collection[str] = ()) -> pd.Categorical:
-    """Label each row with its category or, among many numbers or dates, its fifth.
-
-    Of many categories, those in ``first`` and then the commonest keep their names.
-    """
+def parts_of(values: pd.Series) -> pd.Categorical:
+    """Label each row with its category or, among many numbers or dates, its fifth."""
     values = typed(values)
     codes, distinct = pd.factorize(
         values if is_ordered(values) else values.astype("string"), sort=True
@@ -86,7 +82,7 @@ def parts_of(values: pd.Series, first: Collection[str] = ()) -> pd.Categorical:
         names = [range_in_words(first, last, is_long) for first, last in ends]
     else:
         counts = np.bincount(codes[codes >= 0])
-        common = np.lexsort((-counts, ~distinct.isin(first)))[: _MOST_PARTS - 1]
+        common = np.argsort(-counts, kind="stable")[: _MOST_PARTS - 1]
         common = common[counts[common] > 1]
         part = np.full(len(distinct), len(common))
         part[common] = np.arange(len(common))

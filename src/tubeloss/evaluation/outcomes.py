@@ -15,11 +15,13 @@ _SAME_AS_NEIGHBOUR = 0.9
 class Outcomes:
     """The true values and errors of a table, against which to check columns that no model saw."""
 
-    def __init__(self, actual: Floats, errors: Floats, is_covered: Mask, known: list[pd.Series]) -> None:
-        """``known`` are the columns that the model gave or used."""
+    def __init__(
+        self, actual: Floats, errors: Floats, is_covered: Mask, known: list[pd.Series]
+    ) -> None:
+        """``known`` are the prediction, and then the columns that the model used."""
         # Shuffled, so that ties do not keep the table's order.
         rows = np.random.default_rng(0).permutation(len(actual))[:_SAMPLE_ROWS]
-        outcomes = pd.DataFrame(np.column_stack([actual, errors, np.abs(errors)])[rows])
+        outcomes = pd.DataFrame(np.column_stack([actual, errors, np.abs(errors), known[0]])[rows])
         self._rows, self._ranks = rows, outcomes.rank().to_numpy()
         self._orders = [np.argsort(each[rows], kind="stable") for each in (actual, is_covered)]
         numbers = list(filter(is_ordered, known))[: min(_MOST_KNOWN, len(rows) // 10)]
@@ -41,7 +43,10 @@ class Outcomes:
         ranks = np.column_stack([own, self._ranks[present]])
         with np.errstate(all="ignore"):
             correlations = np.abs(np.corrcoef(ranks.T)[:2, 2:])
-        return bool((correlations > np.maximum(_TELLING, 4 / np.sqrt(len(ranks)))).any())
+        is_telling = correlations[:, :-1] > np.maximum(_TELLING, 4 / np.sqrt(len(ranks)))
+        # A column that is more like the prediction than the target, such as a bound, tells nothing.
+        is_telling[:, 0] &= correlations[:, 0] > correlations[:, -1]
+        return bool(is_telling.any())
 
     def _is_function(self, values: Floats | Mask) -> bool:
         """Say whether rows with like outcomes share their value, far more often than by chance."""
@@ -52,7 +57,9 @@ class Outcomes:
 
 
 def _centred(values: Floats) -> Floats:
-    """Scale to at most 1 in size, with blanks at the mean."""
-    is_finite = np.isfinite(values)
-    centred = np.where(is_finite, values - (values[is_finite].mean() if is_finite.any() else 0), 0)
+    """Scale to about 1 in size at most, with blanks at the mean."""
+    centred, is_finite = np.zeros(len(values)), np.isfinite(values)
+    if is_finite.any():
+        scaled = values[is_finite] / (np.abs(values[is_finite]).max() or 1)
+        centred[is_finite] = scaled - scaled.mean()
     return centred / (np.abs(centred).max() or 1)

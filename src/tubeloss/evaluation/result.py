@@ -10,25 +10,25 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from tubeloss import metrics
 from tubeloss.evaluation.clusters import date_columns, find_clusterings, in_time, sorted_by
 from tubeloss.evaluation.columns import parts_of, typed
 from tubeloss.evaluation.dependence import Clustering, Dependence, coverage_range
+from tubeloss.evaluation.measures import Measures
 from tubeloss.evaluation.outcomes import Outcomes
-from tubeloss.evaluation.slices import DOUBT, MOST_TRIES, ShortfallTest, search
+from tubeloss.evaluation.slices import DOUBT, MOST_TRIES, ShortfallTest, Slice, search
 from tubeloss.evaluation.verdicts import in_words, slice_in_words
-from tubeloss.maths.checks import Floats, Ints, Mask, first_few
+from tubeloss.maths.checks import Floats, first_few
 
 CURVE_LEVELS = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
-_ROWS_FOR_FIFTHS = 100
 _SHUFFLED_ROWS, _SHUFFLED_FEATURES = 400, 16
 # Where more rows than this share one true value, their errors' ranks say little of misses.
 _MOST_TIES = 0.2
+_DRAWN_SLICES = 4
 _ROW_ORDER = "row number"
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class Evaluation(Measures):
     """What `evaluate` returns. The functions of `tubeloss.plot` draw it.
 
     Attributes
@@ -47,13 +47,9 @@ class Evaluation:
         Coverage is short when it is significantly below the level less this.
     """
 
-    rows: pd.DataFrame = field(repr=False)
-    features: pd.DataFrame = field(repr=False)
-    confidence_level: float
     curve: dict[float, float]
     target: str = "y"
     includes_training_rows: bool = False
-    side: str = "both"
     tolerance: float = 0.0
     # The group of each row: by the column that was asked for, or else that is calibrated by.
     groups: pd.Series | None = field(default=None, repr=False)
@@ -64,23 +60,6 @@ class Evaluation:
     entity: str | None = field(default=None, repr=False)
     # From features to the two ends of each row's width.
     predict_interval: Callable[[pd.DataFrame], Floats] | None = field(default=None, repr=False)
-
-    @cached_property
-    def is_covered(self) -> Mask:
-        return ~(self._is_below | self._is_above)
-
-    @property
-    def coverage(self) -> float:
-        return float(self.is_covered.mean())
-
-    @property
-    def missed_below(self) -> float:
-        """The share of rows whose value lies under the lower bound."""
-        return float(self._is_below.mean())
-
-    @property
-    def missed_above(self) -> float:
-        return float(self._is_above.mean())
 
     @property
     def coverage_range(self) -> tuple[float, float]:
@@ -107,35 +86,6 @@ class Evaluation:
             f"{self.effective_rows:,.0f} independent ones."
         )
 
-    @cached_property
-    def widths(self) -> Floats:
-        lower = self.rows["prediction" if self.side == "upper" else "lower"]
-        upper = self.rows["prediction" if self.side == "lower" else "upper"]
-        return np.asarray(upper - lower, float)
-
-    @property
-    def width_name(self) -> str:
-        return "width" if self.side == "both" else "margin"
-
-    @property
-    def bounds_name(self) -> str:
-        return "interval" if self.side == "both" else f"{self.side} bound"
-
-    @property
-    def mean_width(self) -> float:
-        return float(self.widths.mean())
-
-    @property
-    def coverage_by_width(self) -> list[float] | None:
-        """The coverage in fifths of the rows, from the narrowest up, if there are enough."""
-        if len(self.rows) < _ROWS_FOR_FIFTHS:
-            return None
-        return list(map(float, metrics.shares_along(self.widths, self.is_covered)))
-
-    @property
-    def interval_score(self) -> float:
-        return metrics.interval_score(*self._bounds, self.confidence_level, self.side)
-
     @property
     def overall_verdict(self) -> str | None:
         """ "short", "holds" or "above", by where `coverage_range` lies; None on training rows."""
@@ -157,17 +107,9 @@ class Evaluation:
     def short_slices(self) -> pd.DataFrame:
         """The slices that fall short, the surest first, allowing for how many were searched."""
         shares = self._shares
-        columns = {n: cells for n, cells in self._columns.items() if n not in self.giveaways}
-        # Single precision merges values that differ only by rounding.
-        own = {"prediction": self.rows["prediction"], self.width_name: self.widths}
-        own = {name: pd.Series(values, dtype="float32") for name, values in own.items()}
-        if self._has_own_order and not date_columns(columns):
-            own[_ROW_ORDER] = pd.Series(np.arange(1, len(self.rows) + 1))
-        columns |= {f"the model's {n}" if n in columns else n: cells for n, cells in own.items()}
-        slices = search(self._test, columns, self._group_names, self.overall_verdict == "short")
         found = [
             (column, label, int(inside.sum()), *(each[inside].mean() for each in shares.values()))
-            for column, label, inside in (slices if self.overall_verdict else [])
+            for column, label, inside in self._slices
         ]
         return pd.DataFrame(found, columns=["column", "label", "rows", *shares])
 
@@ -211,11 +153,20 @@ class Evaluation:
         return table.assign(is_short=is_short)[list(dict.fromkeys(order))].set_axis(list(names))
 
     def by_feature(self, name: str) -> pd.DataFrame:
-        """`by` over a column's commonest categories and its short ones, or over its fifths."""
+        """`by` over a column's commonest categories, or over fifths of its values."""
         if name not in self._columns:
             raise ValueError(f"The model has no feature {name!r}, and the table no such column.")
-        short = self.short_slices.loc[self.short_slices["column"] == name, "label"]
-        return self.by(parts_of(self._columns[name], short.tolist()))
+        return self.by(parts_of(self._columns[name]))
+
+    def with_short_slices(self, name: str) -> pd.DataFrame:
+        """`by_feature`, and then the column's first short slices that are no part of that."""
+        table = self.by_feature(name)
+        others = [
+            self.by(inside).tail(1).set_axis([label]).assign(is_short=True)
+            for column, label, inside in self._slices
+            if column == name and label not in table.index
+        ]
+        return pd.concat([table, *others[:_DRAWN_SLICES]])
 
     def most_uneven(self, count: int) -> list[str]:
         """Return the features along which coverage varies most, for their number of parts."""
@@ -256,14 +207,6 @@ class Evaluation:
         moves = [np.abs(other - first).mean() / (np.abs(first).mean() or 1) for other in others]
         return pd.Series(moves, names, float).sort_values(ascending=False, kind="stable")
 
-    def worst_misses(self, count: int = 10) -> pd.DataFrame:
-        """Return the rows that lie furthest outside, with that ``distance`` and their ``place``."""
-        actual, lower, upper = self._bounds
-        distance = np.where(self._is_below, lower - actual, actual - upper)
-        missed = np.flatnonzero(~self.is_covered)
-        places = missed[np.argsort(-distance[missed], kind="stable")[:count]]
-        return self.rows.iloc[places].assign(distance=distance[places], place=places)
-
     def to_dict(self) -> dict[str, Any]:
         """Return what `tubeloss evaluate --json` prints."""
         groups = self.groups
@@ -290,8 +233,30 @@ class Evaluation:
             "verdict": self.verdict,
         }
 
+    @cached_property
+    def _slices(self) -> list[Slice]:
+        if self.includes_training_rows:
+            return []
+        # Single precision merges values that differ only by rounding.
+        own = {"prediction": self.rows["prediction"], self.width_name: self.widths}
+        columns = self._searched_columns
+        if self._has_own_order and not date_columns(columns):
+            own[_ROW_ORDER] = np.arange(1, len(self.rows) + 1)
+        derived = {
+            f"the model's {name}" if name in columns else name: pd.Series(values, dtype="float32")
+            for name, values in own.items()
+        }
+        is_short = self.overall_verdict == "short"
+        found = list(search(self._test, columns | derived, self._group_names, is_short))
+        plain = [each for each in found if each.column in columns]
+        return [s for s in found if s.column in columns or not any(map(s.is_much_like, plain))]
+
+    @cached_property
+    def _searched_columns(self) -> dict[str, pd.Series]:
+        return {name: cells for name, cells in self._columns.items() if name not in self.giveaways}
+
     def _clusterings(self) -> list[Clustering]:
-        columns = {n: cells for n, cells in self._columns.items() if n not in self.giveaways}
+        columns = self._searched_columns
         unused, groups = (
             [name for name in names if name in columns]
             for names in (self._unused_names, self._group_names)
@@ -344,38 +309,7 @@ class Evaluation:
         names = [None if self.groups is None else self.groups.name, self.calibrated_by]
         return [str(name) for name in names if name is not None]
 
-    @property
-    def _shares(self) -> dict[str, Mask]:
-        below, above = self._is_below, self._is_above
-        return {"coverage": self.is_covered, "missed_below": below, "missed_above": above}
-
-    def _means(self, parts: Ints) -> pd.DataFrame:
-        rows, values = np.bincount(parts), self._shares | {"mean_width": self.widths}
-        means = {name: np.bincount(parts, each) / rows for name, each in values.items()}
-        return pd.DataFrame({"rows": rows, **means})
-
     @cached_property
     def _means_by_feature(self) -> dict[str, pd.DataFrame]:
         parts = ((name, pd.factorize(parts_of(self._columns[name]))[0]) for name in self.features)
         return {name: self._means(codes) for name, codes in parts if codes.any()}
-
-    @cached_property
-    def _relative_errors(self) -> Floats:
-        """Where each value lies: at 0 on the middle of its interval, or on its only bound."""
-        actual, lower, upper = self._bounds
-        centre = {"lower": lower, "upper": upper}.get(self.side)
-        centre = (lower + upper) / 2 if centre is None else centre
-        return (actual - centre) / np.where(self.widths == 0, 1, np.abs(self.widths))
-
-    @cached_property
-    def _is_below(self) -> Mask:
-        return (self._bounds[0] < self._bounds[1]) & (self.side != "upper")
-
-    @cached_property
-    def _is_above(self) -> Mask:
-        return (self._bounds[0] > self._bounds[2]) & (self.side != "lower")
-
-    @cached_property
-    def _bounds(self) -> tuple[Floats, Floats, Floats]:
-        actual, lower, upper = self.rows[["actual", "lower", "upper"]].to_numpy(float).T
-        return actual, lower, upper

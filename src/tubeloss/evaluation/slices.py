@@ -19,8 +19,8 @@ _FEWEST_ROWS = 10
 # Ranges run from any of these quantiles to any later one.
 _EDGES = np.array([0, 1, 3, 6, 10, 15, *range(20, 81, 10), 85, 90, 94, 97, 99, 100]) / 100
 _STARTS, _ENDS = np.triu_indices(len(_EDGES), 1)
-# In standard deviations of one row's hit: 2 and 5 points at 90%, 0.7 and 1.7 at 99%.
-_SURE_SHORTFALL, _SEEN_SHORTFALL = 1 / 15, 1 / 6
+# In standard deviations of one row's hit: 1 and 5 points at 90%, 0.3 and 1.7 at 99%.
+_SURE_SHORTFALL, _SEEN_SHORTFALL = 1 / 30, 1 / 6
 # Each try takes a pass over the rows, so only the strongest slices get one.
 MOST_TRIES, _MOST_RANGE_TRIES = 60, 3
 
@@ -83,6 +83,9 @@ class Slice(NamedTuple):
     column: str
     label: str
     inside: Mask
+
+    def is_much_like(self, other: "Slice") -> bool:
+        return bool((self.inside & other.inside).sum() > (self.inside | other.inside).sum() / 2)
 
 
 class _Suspect(NamedTuple):

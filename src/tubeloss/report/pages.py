@@ -23,7 +23,7 @@ _ADVICE = {
 }
 _ADVICE_ON_SLICES = (
     "Do not rely on them in those slices. For a label, recalibrate by its column. For recent "
-    "dates, recalibrate on recent rows. Or fit again, with more rows like those."
+    "dates, update the model with recent rows. Or fit again, with more rows like those."
 )
 
 

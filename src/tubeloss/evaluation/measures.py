@@ -1,0 +1,107 @@
+"""What can be counted and averaged over intervals and their true values."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from tubeloss import metrics
+from tubeloss.maths.checks import Floats, Ints, Mask
+
+_ROWS_FOR_FIFTHS = 100
+
+
+@dataclass(frozen=True)
+class Measures:
+    """The plain figures of an `Evaluation`, which describes the fields."""
+
+    rows: pd.DataFrame = field(repr=False)
+    features: pd.DataFrame = field(repr=False)
+    confidence_level: float
+    side: str = field(default="both", kw_only=True)
+
+    @cached_property
+    def is_covered(self) -> Mask:
+        return ~(self._is_below | self._is_above)
+
+    @property
+    def coverage(self) -> float:
+        return float(self.is_covered.mean())
+
+    @property
+    def missed_below(self) -> float:
+        """The share of rows whose value lies under the lower bound."""
+        return float(self._is_below.mean())
+
+    @property
+    def missed_above(self) -> float:
+        return float(self._is_above.mean())
+
+    @cached_property
+    def widths(self) -> Floats:
+        lower = self.rows["prediction" if self.side == "upper" else "lower"]
+        upper = self.rows["prediction" if self.side == "lower" else "upper"]
+        return np.asarray(upper - lower, float)
+
+    @property
+    def width_name(self) -> str:
+        return "width" if self.side == "both" else "margin"
+
+    @property
+    def bounds_name(self) -> str:
+        return "interval" if self.side == "both" else f"{self.side} bound"
+
+    @property
+    def mean_width(self) -> float:
+        return float(self.widths.mean())
+
+    @property
+    def coverage_by_width(self) -> list[float] | None:
+        """The coverage in fifths of the rows, from the narrowest up, if there are enough."""
+        if len(self.rows) < _ROWS_FOR_FIFTHS:
+            return None
+        return list(map(float, metrics.shares_along(self.widths, self.is_covered)))
+
+    @property
+    def interval_score(self) -> float:
+        return metrics.interval_score(*self._bounds, self.confidence_level, self.side)
+
+    def worst_misses(self, count: int = 10) -> pd.DataFrame:
+        """Return the rows that lie furthest outside, with that ``distance`` and their ``place``."""
+        actual, lower, upper = self._bounds
+        distance = np.where(self._is_below, lower - actual, actual - upper)
+        missed = np.flatnonzero(~self.is_covered)
+        places = missed[np.argsort(-distance[missed], kind="stable")[:count]]
+        return self.rows.iloc[places].assign(distance=distance[places], place=places)
+
+    @property
+    def _shares(self) -> dict[str, Mask]:
+        below, above = self._is_below, self._is_above
+        return {"coverage": self.is_covered, "missed_below": below, "missed_above": above}
+
+    def _means(self, parts: Ints) -> pd.DataFrame:
+        rows, values = np.bincount(parts), self._shares | {"mean_width": self.widths}
+        means = {name: np.bincount(parts, each) / rows for name, each in values.items()}
+        return pd.DataFrame({"rows": rows, **means})
+
+    @cached_property
+    def _relative_errors(self) -> Floats:
+        """Where each value lies: at 0 on the middle of its interval, or on its only bound."""
+        actual, lower, upper = self._bounds
+        centre = {"lower": lower, "upper": upper}.get(self.side)
+        centre = (lower + upper) / 2 if centre is None else centre
+        return (actual - centre) / np.where(self.widths == 0, 1, np.abs(self.widths))
+
+    @cached_property
+    def _is_below(self) -> Mask:
+        return (self._bounds[0] < self._bounds[1]) & (self.side != "upper")
+
+    @cached_property
+    def _is_above(self) -> Mask:
+        return (self._bounds[0] > self._bounds[2]) & (self.side != "lower")
+
+    @cached_property
+    def _bounds(self) -> tuple[Floats, Floats, Floats]:
+        actual, lower, upper = self.rows[["actual", "lower", "upper"]].to_numpy(float).T
+        return actual, lower, upper
