@@ -102,6 +102,14 @@ def test_unused_columns_are_searched_unless_they_tell_the_outcome():
     assert (named(result), result.giveaways) == (["carrier c3"], list(telling))
 
 
+def test_drift_along_an_unused_date_is_no_giveaway():
+    rng = np.random.default_rng(0)
+    X = flights(5000, rng)
+    y = rng.normal(size=len(X)) + 2 * (X["date"].dt.month > 2)
+    result = judged({}, y, unused=X.assign(month=X["date"].dt.month))
+    assert (result.giveaways, set(result.short_slices["column"])) == ([], {"date", "month"})
+
+
 def test_a_table_sorted_by_its_target_or_by_a_label_keeps_the_exact_range():
     rng = np.random.default_rng(0)
     region = np.repeat(list("abcd"), 1000)

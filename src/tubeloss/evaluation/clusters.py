@@ -30,8 +30,7 @@ def find_clusterings(
     """
     for name in date_columns(columns)[:_MOST_COLUMNS]:
         yield from in_time(name, as_numbers(columns[name]))
-    numbers = [name for name, cells in columns.items() if cells.dtype.kind in "iuf"]
-    if calendar := [name for unit in _CALENDAR for name in filter(unit.fullmatch, numbers)]:
+    if calendar := calendar_columns(columns):
         days = pd.DataFrame({name: columns[name] for name in calendar}).groupby(calendar).ngroup()
         yield from in_time(" and ".join(calendar), days.to_numpy(float))
     if entity:
@@ -60,6 +59,12 @@ def in_time(name: str, days: Floats) -> Iterator[Clustering]:
 
 def date_columns(columns: dict[str, pd.Series]) -> list[str]:
     return [name for name, cells in columns.items() if cells.dtype.kind == "M"]
+
+
+def calendar_columns(columns: dict[str, pd.Series]) -> list[str]:
+    """Return the numbers that spell a date, from the year down."""
+    numbers = [name for name, cells in columns.items() if cells.dtype.kind in "iuf"]
+    return [name for unit in _CALENDAR for name in filter(unit.fullmatch, numbers)]
 
 
 def sorted_by(columns: dict[str, pd.Series]) -> list[str]:

@@ -10,7 +10,13 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from tubeloss.evaluation.clusters import date_columns, find_clusterings, in_time, sorted_by
+from tubeloss.evaluation.clusters import (
+    calendar_columns,
+    date_columns,
+    find_clusterings,
+    in_time,
+    sorted_by,
+)
 from tubeloss.evaluation.columns import parts_of, typed
 from tubeloss.evaluation.dependence import Clustering, Dependence, coverage_range
 from tubeloss.evaluation.measures import Measures
@@ -120,7 +126,15 @@ class Evaluation(Measures):
             return []
         known = [self.rows["prediction"], *(self._columns[name] for name in self.features)]
         outcomes = Outcomes(self._bounds[0], self._relative_errors, self.is_covered, known)
-        return [name for name in self._unused_names if outcomes.are_told_by(self._columns[name])]
+        # Errors that follow the date are drift, which must be found. Only its blanks can tell.
+        times = {*date_columns(self._columns), *calendar_columns(self._columns)}
+        return [
+            name
+            for name in self._unused_names
+            if outcomes.are_told_by(
+                self._columns[name].isna() if name in times else self._columns[name]
+            )
+        ]
 
     def weak_spots(self, count: int = 3) -> list[str]:
         """Describe the first of the `short_slices`."""
