@@ -112,3 +112,13 @@ def test_the_page_on_serving(tmp_path, monkeypatch):
         assert (refused.status_code, cause in refused.text) == (422, True)
     assert page.loaded.predict(page.example, params={"level": 0.8}).equals(expected)
     assert (page.scores < 0).all()
+
+
+def test_optional_keys_empty_texts_and_truth_as_text(houses):
+    X = houses[0][["area"]].assign(garden=houses[0]["rooms"].where(lambda n: n > 2))
+    model = TubeRegressor(preset="fast", random_state=0)
+    model.fit(X.assign(is_new=houses[0]["town"] == "Bern"), houses[1])
+    expected = model.predict_frame({"area": 90, "garden": None, "is_new": True}, flag_far=True)
+    for garden in ({}, {"garden": " "}):
+        record = {"area": "90", "is_new": "true", **garden}
+        assert model.predict_frame(record, flag_far=True).equals(expected)

@@ -13,7 +13,7 @@ _LARGEST_SHARE, _MEMORY_ROWS = 0.2, 1000
 # How far batches are taken to differ with no change, in standard deviations of the errors.
 _USUAL_DIFFERENCE = 0.08
 # The squared standard errors at which a batch's likeness to the latest has fallen to 1/e.
-_LIKENESS_SCALE = 6.0
+_LIKENESS_SCALE = 9.0
 _LATEST_ROWS = 80
 
 

@@ -23,6 +23,7 @@ _KINDS: dict[str, Kind] = {
     **dict.fromkeys(["datetime64", "datetime", "date", "period"], "date"),
     **dict.fromkeys(["timedelta64", "timedelta", "time"], "duration"),
 }
+TRUTH = {"true": 1.0, "false": 0.0}
 _DATE_FEATURES = 4
 _SAMPLE_ROWS = 20_000
 _FARTHEST = 1e30
@@ -105,6 +106,8 @@ class Column:
             return _calendar(cells.to_numpy())
         parsed = self._parse(cells)
         bad = parsed.isna().to_numpy() & cells.notna().to_numpy()
+        if bad.any():  # Forms and services send an empty text for a blank.
+            bad &= cells.astype(str).str.strip().to_numpy() != ""
         if bad.any():
             rows = first_few(f"{row} ({cell})" for row, cell in cells[bad].items())
             raise ValueError(f"Column {self.name!r} must hold {self.kind}s, but see rows {rows}.")
@@ -116,7 +119,10 @@ class Column:
 
     def _parse(self, cells: pd.Series) -> pd.Series:
         if self.kind == "number":
-            return pd.to_numeric(cells.astype(object), errors="coerce")
+            numbers = pd.to_numeric(cells.astype(object), errors="coerce")
+            if numbers.hasnans:
+                return numbers.fillna(cells.astype(str).str.lower().map(TRUTH).astype(float))
+            return numbers
         if self.kind == "duration":
             text = cells if cells.dtype.kind == "m" else cells.astype(str)
             # pandas would read a bare number as nanoseconds.

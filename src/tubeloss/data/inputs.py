@@ -1,6 +1,6 @@
 """Check what users pass as features, target, weights and groups."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -23,8 +23,11 @@ def _are_records(X: Any) -> bool:
     return isinstance(first, Mapping) and not issparse(first)  # One sparse format is a dict.
 
 
-def collected(X: Any) -> Any:
-    """Compute a polars LazyFrame, and lay records out as a frame."""
+def collected(X: Any, optional: Iterable[str] = ()) -> Any:
+    """Compute a polars LazyFrame, and lay records out as a frame.
+
+    An ``optional`` key is a blank if no record has it.
+    """
     if not _are_records(X):
         return X.collect() if type(X).__name__ == "LazyFrame" else X
     if isinstance(X, Mapping) and X and all(map(is_list_like, X.values())):
@@ -32,7 +35,9 @@ def collected(X: Any) -> Any:
     records = [X] if isinstance(X, Mapping) else X
     if others := [i for i, record in enumerate(records) if not isinstance(record, Mapping)]:
         raise ValueError(f"Each record must be a dict, but see rows {first_few(others)}.")
-    return pd.DataFrame([{key: _cell(value) for key, value in row.items()} for row in records])
+    frame = pd.DataFrame([{key: _cell(value) for key, value in row.items()} for row in records])
+    absent = [name for name in optional if name not in frame.columns]
+    return frame.reindex(columns=[*frame.columns, *absent]) if absent else frame
 
 
 def _cell(value: Any) -> Any:

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 from pandas.api.types import infer_dtype
 
-from tubeloss.data.columns import Column
+from tubeloss.data.columns import TRUTH, Column
 from tubeloss.data.labels import Spellings, tidy_labels
 from tubeloss.data.times import parse_times
 from tubeloss.files.cells import Cells, find_name
@@ -23,7 +23,6 @@ from tubeloss.files.numbers import (
 )
 from tubeloss.maths.checks import first_few
 
-_TRUTH = {"true": 1.0, "false": 0.0}
 _NINES = [99, 999, 9999, 99999, 999999]
 _MOSTLY = 0.8
 _FEW_LABELS = 32
@@ -65,7 +64,7 @@ class Reader:
             return self.dates(name)
         if self._holds_codes(name, sample):
             return self.labels(name, [])
-        if plain_floats(sample) is not None or sample.str.lower().isin(list(_TRUTH)).all():
+        if plain_floats(sample) is not None or sample.str.lower().isin(list(TRUTH)).all():
             return self.numbers(name)
         sample = bare(sample[~sample.str.lower().isin(NO_NUMBER)])
         is_number = matches(sample, f"{number_pattern('.')}|{number_pattern(',')}")
@@ -151,8 +150,8 @@ class Reader:
         if has_points and (values := plain_floats(text)) is not None:
             return values
         lowered = text.str.lower()
-        if lowered.dropna().isin(list(_TRUTH)).all():
-            return lowered.map(_TRUTH).astype(float)
+        if lowered.dropna().isin(list(TRUTH)).all():
+            return lowered.map(TRUTH).astype(float)
         values, is_bad = typed_floats(text, self.conventions.decimal_of(name, text))
         _refuse(name, text, is_bad, "numbers")
         return values

@@ -7,7 +7,6 @@ import pandas as pd
 from pandas.api.types import infer_dtype
 
 from tubeloss.calibration.calibrator import Side
-from tubeloss.data.inputs import collected
 from tubeloss.data.labels import Spellings, labels_of, tidy_labels
 from tubeloss.data.schema import Schema
 from tubeloss.maths.checks import Floats, Ints, check_shares, first_few
@@ -66,7 +65,7 @@ class TableDecisions(TableIntervals):
         side : {"both", "upper", "lower"}
             One side gives only that bound.
         """
-        level, X = self.check_level(confidence_level, side), collected(X)
+        level, X = self.check_level(confidence_level, side), self._collected(X)
         self.check_level(0.5, "upper")
         fitted, features, frame = self.fitted_, self._features(X), self._frame(X)
         if len(frame) == 0:
@@ -90,7 +89,7 @@ class TableDecisions(TableIntervals):
         ``feature`` with its ``value``, the strongest first. The lines' ``prediction`` and ``width``
         add up to the row's own. They are Shapley values: they describe the model, and not causes.
         """
-        level, X = self.check_level(confidence_level), collected(X)
+        level, X = self.check_level(confidence_level), self._collected(X)
         features = self._features(X)
         with start_workers(self.n_jobs) as workers:
             return explanation(self.fitted_, self._frame(X), features, level, workers)

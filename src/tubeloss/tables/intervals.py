@@ -51,11 +51,18 @@ class TableIntervals(TableTraining):
             check_is_fitted(self)
         return self.fitted_
 
+    def _collected(self, X: Any) -> Any:
+        """Records may leave out the columns that had blanks in training."""
+        schema, support = self._fitted.schema, self._fitted.support
+        columns = zip(schema.used if schema.is_named else [], support.had_no_blanks, strict=False)
+        return collected(X, (c.name for c, is_full in columns if not is_full and c.kind != "text"))
+
     def _frame(self, X: Any) -> pd.DataFrame:
+        X = self._collected(X)
         return self._fitted.schema.align(as_frame(X), is_table(X), type(self).__name__)
 
     def _features(self, X: Any, with_groups: bool = True) -> Features:
-        X = collected(X)
+        X = self._collected(X)
         fitted, frame = self._fitted, self._frame(X)
         by, labels = fitted.calibration_groups, None
         if by and with_groups:

@@ -10,13 +10,14 @@ import numpy as np
 import pandas as pd
 
 from tubeloss.calibration.calibrator import Side
-from tubeloss.data.inputs import as_target, collected
+from tubeloss.data.inputs import as_target
 from tubeloss.evaluation import CURVE_LEVELS, Evaluation
 from tubeloss.evaluation.columns import as_numbers, groups_of, is_ordered
 from tubeloss.maths.checks import Floats, first_few, is_number
 from tubeloss.metrics import coverage
-from tubeloss.tables.fitted import Fitted, Part
+from tubeloss.tables.fitted import Fitted
 from tubeloss.tables.intervals import TableIntervals
+from tubeloss.tables.parts import Part
 
 
 class TableMonitoring(TableIntervals):
@@ -43,7 +44,7 @@ class TableMonitoring(TableIntervals):
         tolerance : float
             Call coverage short only if it is significantly below the level less this, such as 0.02.
         """
-        level, X = self.check_level(confidence_level, side), collected(X)
+        level, X = self.check_level(confidence_level, side), self._collected(X)
         if not (is_number(tolerance) and 0 <= tolerance < level):
             raise ValueError(
                 "tolerance must be a fraction from 0 to under the level, such as 0.02 for two "
@@ -66,7 +67,6 @@ class TableMonitoring(TableIntervals):
             "lower": lower,
             "upper": upper,
         }
-        seen = filter(None, [fitted.fingerprint, fitted.fresh_fingerprint])
         is_known = frame.columns.isin([*fitted.schema.names, calibrated_by])
         return Evaluation(
             pd.DataFrame(rows, frame.index),
@@ -74,7 +74,7 @@ class TableMonitoring(TableIntervals):
             level,
             dict(sorted(curve.items())),
             target,
-            includes_training_rows=any(rows.recognises(hashes) for rows in seen),
+            includes_training_rows=fitted.has_seen(hashes),
             side=side,
             tolerance=float(tolerance),
             groups=groups,

@@ -54,7 +54,7 @@ class Batch:
 class Recent:
     """The updated ``routes`` move by ``offset``, in `error_units`, and ``moves`` were its changes.
 
-    ``stretch``, in logs, makes up for past misses. ``hashes`` are the latest of all ``n_rows`` rows'.
+    ``stretch``, in logs, makes up for past misses. Of all ``n_rows``, the last have ``hashes``.
     """
 
     batches: list[Batch]

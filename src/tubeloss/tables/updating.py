@@ -24,7 +24,7 @@ _MOST_BATCHES = 40
 _FEWEST_BATCH_ROWS, _MOST_BATCH_ROWS, _ROWS_A_GROUP = 50, 2000, 300
 # An offset under this many standard errors is taken for luck.
 _EVIDENCE = 2.0
-_PACE, _ROWS_AT_HALF_PACE, _MOST_STRETCH = 0.04, 500, 0.5
+_PACE, _ROWS_AT_HALF_PACE, _MOST_STRETCH = 0.03, 500, 0.5
 _MOST_HASHES = 16_000
 
 
