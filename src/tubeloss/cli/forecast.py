@@ -3,7 +3,7 @@
 import warnings
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -11,6 +11,7 @@ from tubeloss.cli.inputs import whole_table
 from tubeloss.cli.options import Source, check_output, check_report
 from tubeloss.cli.summary import backtest_lines
 from tubeloss.cli.terminal import note, progress
+from tubeloss.data.labels import fold
 from tubeloss.data.schema import Schema
 from tubeloss.data.times import ISO_DATE
 from tubeloss.files.dates import gappiness
@@ -27,9 +28,34 @@ _PLOT_FORMATS = (".png", ".svg", ".pdf")
 _PLOTTED_SERIES = 6
 
 
+class Total(NamedTuple):
+    steps: int | None
+    over: str
+    by: list[str]
+
+
+class Question(NamedTuple):
+    """What to write. Quantiles come without bounds, unless an option ``asks_for_bounds``."""
+
+    side: str
+    quantiles: list[float] | None
+    asks_for_bounds: bool
+    total: Total | None
+
+    def answer(self, forecaster: Any, X_df: pd.DataFrame | None) -> pd.DataFrame:
+        level = (
+            100 * forecaster.confidence_level if self.quantiles and self.asks_for_bounds else None
+        )
+        columns = {"level": level, "side": self.side, "quantiles": self.quantiles}
+        if self.total:
+            return forecaster.predict_total(X_df, **columns, **self.total._asdict())
+        return forecaster.predict(X_df, **columns)
+
+
 def run_forecast(
     forecaster: Any,
     source: Source,
+    question: Question,
     future: Path | None,
     output: Path | None,
     plot: Path | None,
@@ -48,16 +74,23 @@ def run_forecast(
         if future:
             future_source = source._replace(path=future, na=None, sheet=None)
             future_reader = stack.enter_context(whole_table(future_source))
+        if total := question.total:
+            question = question._replace(total=_with_static(forecaster, reader, total))
         table, X_df = _read(forecaster, reader, future_reader)
     with progress():
-        forecast = _forecast(forecaster, table, X_df)
+        result = _forecast(forecaster, table, X_df, question)
     seasons = " and ".join(map(str, forecaster.season_lengths_))
     found = f"seasons of {seasons} steps" if seasons else "no season"
-    note(f"Forecast {len(forecast) // forecaster.h:,} series, with {found}.")
-    has_ids = forecaster.id_col in table
-    write_frame(forecast if has_ids else forecast.drop(columns=forecaster.id_col), output)
+    count = f"{len(result):,} total{'s' * (len(result) > 1)}"
+    note(f"Forecast {count if total else f'{len(result) // forecaster.h:,} series'}, with {found}.")
+    made_up_ids = [] if forecaster.id_col in table else [forecaster.id_col]
+    write_frame(result.drop(columns=made_up_ids, errors="ignore"), output)
     if output:
-        note(f"Wrote {len(forecast):,} rows to {output}.")
+        note(f"Wrote {len(result):,} rows to {output}.")
+    forecast = result
+    if (plot or report) and (total or question.quantiles):  # Pictures show each step's bounds.
+        with warnings.catch_warnings(action="ignore"):  # The answer has given them.
+            forecast = forecaster.predict(X_df, side=question.side)
     if plot:
         _save_fans(forecaster, forecast, plot)
     backtest = _backtest(forecaster, table, backtest_windows) if backtest_windows else None
@@ -70,21 +103,29 @@ def run_forecast(
         note(f"Wrote {report}.")
 
 
-def _forecast(forecaster: Any, table: pd.DataFrame, X_df: pd.DataFrame | None) -> pd.DataFrame:
+def _with_static(forecaster: Any, reader: Reader, total: Total) -> Total:
+    """Name the --by columns as the table does, and make them static."""
+    by = [reader.find(name) for name in total.by]
+    static = [reader.find(name) for name in forecaster.static_features or []]
+    further = [name for name in by if fold(name) != fold(forecaster.id_col)]
+    forecaster.set_params(static_features=list(dict.fromkeys(static + further)))
+    return total._replace(by=by)
+
+
+def _forecast(
+    forecaster: Any, table: pd.DataFrame, X_df: pd.DataFrame | None, question: Question
+) -> pd.DataFrame:
     """Without --future, use the features in the table's last rows if they reach far enough."""
     in_last_rows = forecaster.future_features if X_df is None else []
     if not in_last_rows:
-        return forecaster.fit(table).predict(X_df)
+        return question.answer(forecaster.fit(table), X_df)
     found = f"The last rows have no {forecaster.target_col}"
     try:
-        forecast = forecaster.fit(table).predict()
+        forecast = question.answer(forecaster.fit(table), None)
     except MissingFutureError as error:
         note(f"{found}, but lack {error.steps}. Not used: {first_few(in_last_rows, 20)}.")
-        return (
-            forecaster.set_params(future_features=[])
-            .fit(table.drop(columns=in_last_rows))
-            .predict()
-        )
+        forecaster.set_params(future_features=[]).fit(table.drop(columns=in_last_rows))
+        return question.answer(forecaster, None)
     note(f"{found}, so they are the future. Known in advance: {first_few(in_last_rows, 20)}.")
     return forecast
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
+from tubeloss.calibration.limits import resolve_limits
 from tubeloss.calibration.steps import signed_scores
 from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.maths.loss import Tube
@@ -99,7 +100,7 @@ class Distribution(NamedTuple):
     def scores(self, y: Floats) -> Floats:
         return signed_scores(self.scale.errors(y), self.tube)
 
-    def quantile(self, share: float, score_at: ScoreQuantile) -> Floats:
+    def quantile(self, share: Floats | float, score_at: ScoreQuantile) -> Floats:
         if self.zero_chance.any():
             chance = np.maximum(1 - self.zero_chance, 1e-12)
             under, over = share / chance, (share - self.zero_chance) / chance
@@ -120,7 +121,21 @@ class Distribution(NamedTuple):
         size = np.mean([self.scale.values(middle + side * deviation) for side in (-1, 1)], axis=0)
         return self._if_varied((1 - self.zero_chance) * size)
 
-    def take(self, origins: Ints) -> "Distribution":
+    def within(self, limits: Any, values: Floats) -> Floats:
+        """Clip values to the ``limits`` setting. "auto" is each series' own floor."""
+        ends = (self.habits.floor, np.inf) if isinstance(limits, str) else resolve_limits(limits, 0)
+        return np.clip(values, *ends)
+
+    @classmethod
+    def joined(cls, chunks: list["Distribution"]) -> "Distribution":
+        scales, tubes, chances, habits = zip(*chunks, strict=True)
+        scale, tube, habit = (
+            parts[0]._make(map(np.concatenate, zip(*parts, strict=True)))
+            for parts in (scales, tubes, habits)
+        )
+        return cls(scale, tube, np.concatenate(chances), habit)
+
+    def take(self, origins: Ints | slice) -> "Distribution":
         parts: list[Any] = [self.scale, self.tube, self.habits]
         scale, tube, habits = (part._make(each[origins] for each in part) for part in parts)
         return Distribution(scale, tube, self.zero_chance[origins], habits)

@@ -17,6 +17,8 @@ class Effort(NamedTuple):
     prior_work: float
     # On longer series, each one's own season is nearly as good as a shared one.
     longest_for_shared_season: int
+    # Whether all series are replayed from the same dates, which shows how they err together.
+    shares_dates: bool = False
 
     def cases(self, n_points: int) -> int:
         return int(min(max(self.cases_per_point * n_points, self.fewest_cases), self.most_cases))
@@ -28,3 +30,5 @@ EFFORTS = {
     "default": Effort(60_000, 3, 1_000_000, LONGEST_HISTORY, 500_000, 6, 8e6, LONGEST_HISTORY),
     "fast": Effort(20_000, 0.5, 200_000, 3000, 100_000, 3, 2e6, 400),
 }
+# For the replay that shows how errors go together. It is made when paths are first asked for.
+DEPENDENCE_EFFORT = Effort(100_000, 0.5, 400_000, 9000, 300_000, 4, 2e6, 400, shares_dates=True)

@@ -1,6 +1,5 @@
 """Forecast intervals for one series or many."""
 
-from collections.abc import Iterable
 from copy import copy
 from dataclasses import replace
 from functools import cache, partial
@@ -11,20 +10,19 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from tubeloss.calibration.calibrator import SIDES, Side
 from tubeloss.calibration.limits import resolve_limits
 from tubeloss.data.rows import new_seed
-from tubeloss.estimator import TubeEstimator
 from tubeloss.evaluation import CURVE_LEVELS
 from tubeloss.learners.base import Learned, LossSettings
 from tubeloss.learners.plans import PRESETS
 from tubeloss.learners.width_penalty import recalibrate_delta
-from tubeloss.maths.checks import Floats, Ints, check_choice, check_count, is_number
+from tubeloss.maths.checks import Floats, Ints, check_choice, check_count
+from tubeloss.series.answers import ForecastAnswers, warn_if_pooled
 from tubeloss.series.backtest import backtest_evaluation, fit_times, rolling_origins
 from tubeloss.series.backtest_result import Backtest
 from tubeloss.series.cases import TrainingCases
 from tubeloss.series.columns import Columns, warn
-from tubeloss.series.future import origins_and_future, refuse_far_horizon
+from tubeloss.series.future import refuse_far_horizon
 from tubeloss.series.holiday_calendar import holiday_table
 from tubeloss.series.members.pretrained import check_installed
 from tubeloss.series.options import TREE_MODELS, ForecastOptions
@@ -37,7 +35,7 @@ from tubeloss.threads import Workers, start_workers
 MODELS = ("auto", "chronos", "lstm", "gru", "tcn")
 
 
-class TubeForecaster(TubeEstimator):
+class TubeForecaster(ForecastAnswers):
     """One global model that forecasts every series of a long table, with a band for each step.
 
     Parameters
@@ -81,7 +79,6 @@ class TubeForecaster(TubeEstimator):
     """
 
     _kind = "forecaster"
-    fitted_: ForecastState
 
     def __init__(
         self,
@@ -134,38 +131,6 @@ class TubeForecaster(TubeEstimator):
         with start_workers(self.n_jobs) as workers:
             self.fitted_ = self._fit(table, workers)
         return self
-
-    def predict(
-        self, X_df: Any = None, level: Any = None, *, side: Side = "both", quantiles: Any = None
-    ) -> pd.DataFrame:
-        """Forecast ``h`` steps past each series' last value.
-
-        A series that ended ``h`` or more steps before the others is left out, with a warning.
-
-        Parameters
-        ----------
-        X_df : data frame, optional
-            The id, time and future features of every step to forecast. It is not needed for
-            steps that the table gave as last rows with features and no target.
-        level : list of float, optional
-            Levels in percent, as in Nixtla, such as ``[80, 95]``. They are nested.
-        side : {"both", "upper", "lower"}
-            One side gives only that bound, such as "at most this, 95% of the time".
-        quantiles : list of float, optional
-            Shares such as ``[0.1, 0.9]``, which give ``tube-q-10`` and ``tube-q-90``. Intervals
-            then come only with a ``level``.
-        """
-        check_is_fitted(self)
-        state, levels = self.fitted_, self._levels(level)
-        check_choice("side", side, SIDES)
-        shares = state.bound_shares(levels, side) if quantiles is None or level is not None else {}
-        shares |= {f"tube-q-{share * 100:g}": share for share in _checked_quantiles(quantiles)}
-        origins, future = origins_and_future(state.table, X_df, state.model.h)
-        stretch = state.calibrator.stretch
-        with start_workers(self.n_jobs) as workers:
-            result = state.frame(origins, future, stretch, shares, self.limits, workers)
-        _warn_if_pooled(state, max(levels))
-        return result
 
     def update(self, new: Any) -> Self:
         """Take in later observations, without retraining, and adapt the calibration to them."""
@@ -334,18 +299,10 @@ class TubeForecaster(TubeEstimator):
         frame = replace(fitted, table=table).frame(
             origins, None, stretch, fitted.bound_shares(levels), self.limits, workers
         )
-        _warn_if_pooled(fitted, max(levels))
+        warn_if_pooled(fitted, max(levels))
         frame.insert(2, "cutoff", table.clock.times(np.repeat(ticks, self.h)))
         frame.insert(3, self.target_col, panel.ahead(panel.y, origins, self.h).ravel())
         return frame.set_axis(np.repeat(origins, self.h)).dropna(subset=self.target_col)
-
-    def _levels(self, level: Any) -> list[float]:
-        if level is None:
-            return [self._loss_settings().level]
-        levels = list(level) if isinstance(level, Iterable) else [level]
-        if not levels or not all(is_number(percent) and 1 < percent < 100 for percent in levels):
-            raise ValueError(f"level must list percentages, such as [80, 95]; got {level!r}.")
-        return sorted({percent / 100 for percent in levels})
 
     def _trial_prediction(self) -> Floats:
         # Opening a file must not download a model.
@@ -364,24 +321,3 @@ class TubeForecaster(TubeEstimator):
         trees = ["tree_refiner", "members.trees"]
         for name in trees if self.model in TREE_MODELS else ["network_refiner"]:
             import_module(f"tubeloss.series.{name}")
-
-
-def _checked_quantiles(quantiles: Any) -> list[float]:
-    if quantiles is None:
-        return []
-    shares = list(quantiles) if isinstance(quantiles, Iterable) else [quantiles]
-    if not shares or not all(is_number(share) and 0 < share < 1 for share in shares):
-        raise ValueError(
-            f"quantiles must lie between 0 and 1, as in [0.1, 0.9]; got {quantiles!r}."
-        )
-    return sorted(shares)
-
-
-def _warn_if_pooled(state: ForecastState, level: float) -> None:
-    steps = np.flatnonzero(state.calibrator.pooled_steps(level)) + 1
-    if len(steps):
-        warn(
-            f"The history is too short for exact {level * 100:g}% ranks at {len(steps)} of "
-            f"{state.model.h} steps, so errors are pooled across steps and series, and "
-            "coverage is approximate."
-        )

@@ -15,7 +15,7 @@ from tubeloss.series.transform import Transform
 
 _TOO_SHORT = "The series are too short to learn their errors from. Give 5 points or more."
 _MOST_SERIES, _MOST_EXCERPTS = 3000, 800
-_FEWEST_ORIGINS = 4
+_FEWEST_ORIGINS, _FEWEST_DATES = 4, 60
 LEARNING_FOLDS = 3
 # A wild error is this many times a large (90th percentile) one. They may go on for some steps
 # after their event, and are accidents only if there are this few events, and this share of them.
@@ -31,10 +31,12 @@ class Replay:
     """The query's folds are stretches of calendar time, in order.
 
     The first ``n_whole`` series of its history are real, and the others short excerpts of them.
-    ``sizes`` are what followed each origin, with NaN for zeros and gaps.
+    ``sources`` are their rows in the table. ``sizes`` are what followed each origin, with NaN for
+    zeros and gaps.
     """
 
     query: Query
+    sources: Ints
     n_whole: int
     sizes: Floats
     time_shifts: Ints
@@ -126,7 +128,10 @@ def replay_of(
     usable = whole.observed[(history >= warm_up[owner]) & (history < lengths[owner])]
     if len(usable) < _FEWEST_ORIGINS:
         raise ValueError(_TOO_SHORT)
-    origins = sample_of(usable, max(most_cases // h, 300), rng)
+    count = max(most_cases // h, 300)
+    if effort.shares_dates:
+        usable = usable[_on_few_dates(whole.ticks(usable), count, rng)]
+    origins = sample_of(usable, count, rng)
     may_get_new_series = len(series) > 4 or lengths.min() <= SHORT_POINTS < lengths.max()
     cut = sample_of(
         origins, min(int(_SHORT_SHARE * len(origins)), _MOST_EXCERPTS) * may_get_new_series, rng
@@ -147,7 +152,15 @@ def replay_of(
     shifts = whole.last_ticks[owner] * are_counters
     folds = _time_folds(both.ticks(origins) - shifts[both.series[origins]], effort.folds)
     query = Query(read, origins, covariates, folds)
-    return Replay(query, len(series), both.ahead(read.sizes, origins, h), shifts, effort)
+    sizes = both.ahead(read.sizes, origins, h)
+    return Replay(query, series[owner], len(series), sizes, shifts, effort)
+
+
+def _on_few_dates(ticks: Ints, count: int, rng: np.random.Generator) -> Mask:
+    """Choose dates at random until they hold ``count`` origins."""
+    dates, counts = rng.permutation(np.unique(ticks, return_counts=True), axis=1)
+    needed = np.searchsorted(np.cumsum(counts), count) + 1
+    return np.isin(ticks, dates[: max(needed, _FEWEST_DATES)])
 
 
 def _time_folds(ticks: Ints, count: int) -> Ints:

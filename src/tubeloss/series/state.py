@@ -1,18 +1,19 @@
 """A fitted forecaster: its history, model and calibration, and how they move forward in time."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from tubeloss.calibration.calibrator import Side
-from tubeloss.calibration.limits import resolve_limits
 from tubeloss.calibration.steps import StepCalibrator
 from tubeloss.maths.checks import Floats, Ints
-from tubeloss.series.distribution import evidence
+from tubeloss.series.dependence import Dependence
+from tubeloss.series.distribution import Distribution, evidence
 from tubeloss.series.model import ForecastModel
+from tubeloss.series.past_errors import past_errors
 from tubeloss.series.table import SeriesTable
 from tubeloss.storage.records import stored
 from tubeloss.threads import Workers
@@ -84,16 +85,32 @@ class ForecastState:
         workers: Workers,
     ) -> pd.DataFrame:
         """Give the forecast, and a column for each named quantile. ``stretch`` may be by origin."""
-        calibrator, h, parts = self.calibrator, self.model.h, []
+        h, parts = self.model.h, []
+        stretch = np.broadcast_to(stretch, (len(origins), h))
         for rows, query in self.model.queries(self.table, origins, future):
             forecast = self.model.predict(query, workers)
-            score_at = partial(
-                calibrator.score_at, stretch=np.broadcast_to(stretch, (len(origins), h))[rows]
-            )
-            columns = [forecast.mean(calibrator.score_at)]
-            columns += [forecast.quantile(share, score_at) for share in shares.values()]
-            is_automatic = isinstance(limits, str)
-            ends = (forecast.habits.floor, np.inf) if is_automatic else resolve_limits(limits, 0)
-            parts.append(np.clip(columns, *ends).reshape(len(columns), -1))
+            columns = self.columns(forecast, stretch[rows], list(shares.values()), limits)
+            parts.append(columns.reshape(len(columns), -1))
         named = dict(zip(["tube", *shares], np.hstack(parts), strict=True))
         return self.table.label(origins, np.arange(h) + 1).assign(**named)
+
+    def columns(
+        self, forecast: Distribution, stretch: Floats, shares: list[float], limits: Any
+    ) -> Floats:
+        """Return the point forecast and these quantiles, (columns, origins, h)."""
+        score_at = partial(self.calibrator.score_at, stretch=stretch)
+        quantiles = [forecast.quantile(share, score_at) for share in shares]
+        return forecast.within(
+            limits, np.array([forecast.mean(self.calibrator.score_at), *quantiles])
+        )
+
+    def dependence(self, workers: Workers) -> Dependence:
+        """Measure how the errors go together, once for each history. It is not saved."""
+        if not self._measured:
+            past = past_errors(self.table, self.model, workers)
+            self._measured.append(Dependence.fit(past, self.table))
+        return self._measured[0]
+
+    @cached_property
+    def _measured(self) -> list[Dependence]:
+        return []

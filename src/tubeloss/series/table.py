@@ -1,6 +1,6 @@
 """Between a user's long table and a panel."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from tubeloss.series.columns import (
     parsed_rows,
     warn,
 )
+from tubeloss.series.groups import plain_values
 from tubeloss.series.panel import Panel
 from tubeloss.series.rollup import Source
 from tubeloss.storage.records import require, stored
@@ -42,7 +43,10 @@ class FutureRows:
 @stored("series_table")
 @dataclass(frozen=True)
 class SeriesTable:
-    """A panel, with what it takes to read more rows into it and to label its forecasts."""
+    """A panel, with what it takes to read more rows into it and to label its forecasts.
+
+    ``static`` is encoded for the learners. ``static_values`` has each column as it was given.
+    """
 
     columns: Columns
     clock: Clock
@@ -54,6 +58,7 @@ class SeriesTable:
     panel: Panel
     source: Source | None = None
     future_rows: FutureRows | None = None
+    static_values: dict[str, list[Any]] = field(default_factory=dict)
 
     @classmethod
     def read(cls, df: Any, columns: Columns) -> "SeriesTable":
@@ -79,6 +84,7 @@ class SeriesTable:
         nothing = np.empty(0, int)
         panel = Panel.of(0, nothing, nothing, np.empty(0), _encode(future, frame[:0]))
         empty = cls(columns, clock, future, static, has_ids, [], _encode(static, frame[:0]), panel)
+        empty = replace(empty, static_values={name: [] for name in columns.static})
         table = empty._with_rows(frame, times, y)
         table._check_gaps()
         if not columns.future and (unused := columns_known_ahead(whole, columns)):
@@ -89,7 +95,8 @@ class SeriesTable:
         return table
 
     def check(self) -> None:
-        require(len(self.ids) == len(self.static) == len(self.panel), "the number of series")
+        by_series: list[Any] = [self.static, self.panel, *self.static_values.values()]
+        require(all(len(each) == len(self.ids) for each in by_series), "the number of series")
         if rows := self.future_rows:
             shape = (*rows.series.shape, self.panel.covariates.shape[1])
             fits = rows.covariates.shape == shape and rows.ticks.shape == rows.series.shape
@@ -198,9 +205,7 @@ class SeriesTable:
         table = replace(self, ids=self.ids + new)
         series = table.series_of(labels)
         ticks = self.clock.ticks(times, resample=columns.freq is not None)
-        if new and columns.static:
-            require_columns(columns.static, frame.columns)
-        static = table._static_rows(frame, series, len(self.ids))
+        table = table._with_static(frame, series, len(self.ids))
         kept = series >= 0
         rows = table._one_per_tick(
             series[kept], ticks[kept], y[kept], _encode(self.future_schema, frame)[kept]
@@ -213,7 +218,7 @@ class SeriesTable:
         panel = Panel.of(len(table.ids), *(values[is_value] for values in joined))
         if columns.missing == "zero":
             panel = _with_zeros(panel, self.panel, *(values[~is_value] for values in joined[:2]))
-        return replace(table, static=np.vstack([self.static, static]), panel=panel)
+        return replace(table, panel=panel)
 
     def _with_future_rows(
         self, frame: pd.DataFrame, times: pd.Index, is_empty: Mask
@@ -246,9 +251,12 @@ class SeriesTable:
             )
         return labels
 
-    def _static_rows(self, frame: pd.DataFrame, series: Ints, first_new: int) -> Floats:
+    def _with_static(self, frame: pd.DataFrame, series: Ints, first_new: int) -> "SeriesTable":
         if self.static_schema is None or first_new == len(self.ids):
-            return np.empty((len(self.ids) - first_new, self.static.shape[1]), np.float32)
+            return replace(
+                self, static=np.resize(self.static, (len(self.ids), self.static.shape[1]))
+            )
+        require_columns(self.columns.static, frame.columns)
         by_series = frame.loc[series >= first_new, self.columns.static].groupby(
             series[series >= first_new]
         )
@@ -257,7 +265,10 @@ class SeriesTable:
                 f"The static feature {self.columns.static[column]!r} changes within series "
                 f"{self.ids[first_new + i]!r}. Name it among the future features."
             )
-        return self.static_schema.encode(by_series.first())
+        new = by_series.first()
+        values = {name: old + plain_values(new[name]) for name, old in self.static_values.items()}
+        static = np.vstack([self.static, self.static_schema.encode(new)])
+        return replace(self, static=static, static_values=values)
 
     def _one_per_tick(
         self, series: Ints, ticks: Ints, y: Floats, covariates: Floats

@@ -51,7 +51,7 @@ def fit_forecast_model(
     # A year that is not the main season is left to the effects, which know its dates.
     seasons = found[:1] + steady_seasons(table.clock, found[1:])
     replay = _replay(table, options, seasons, rng)
-    anchor, members, task = _fit_members(replay, seasons, options.uses_trees, rng, workers)
+    anchor, members, task = fit_members(replay, seasons, options.uses_trees, rng, workers)
     query, weights = replay.query, task.weights()
     negatives_are_usual = _negatives_are_usual(replay)
     habits = Habits.of(query, negatives_are_usual)
@@ -97,7 +97,7 @@ def _replay(
     return replay_of(table, options.h, seasons, holidays, EFFORTS[options.preset], rng)
 
 
-def _fit_members(
+def fit_members(
     replay: Replay, seasons: list[int], uses_trees: bool, rng: np.random.Generator, workers: Workers
 ) -> tuple[Anchor, list[Member], Task]:
     """Also return the task, which by then holds every member's held-out forecasts."""

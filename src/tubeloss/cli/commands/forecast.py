@@ -1,5 +1,6 @@
 """The options of `tubeloss forecast`."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -19,10 +20,20 @@ from tubeloss.cli.options import (
     Report,
     Seed,
     Sheet,
+    Side,
     Source,
     Table,
     check_level,
+    check_levels,
 )
+
+_TOTALS = "Totals"
+
+
+class Over(StrEnum):
+    steps = "steps"
+    series = "series"
+    both = "both"
 
 
 def forecast(
@@ -34,8 +45,40 @@ def forecast(
         str, typer.Option("--id", help="The column that names the series.", show_default=False)
     ] = "unique_id",
     level: Annotated[
-        float, typer.Option(help="Share of values to cover.", callback=check_level)
-    ] = 0.95,
+        float | None,
+        typer.Option(help="Share of values to cover.", show_default="0.95", callback=check_level),
+    ] = None,
+    side: Annotated[
+        Side, typer.Option(help="upper: at most this. lower: at least this.")
+    ] = Side.both,
+    quantile: Annotated[
+        list[float] | None,
+        typer.Option(
+            help="A quantile such as 0.9; repeatable. Bounds then come with --level or --side.",
+            callback=check_levels,
+        ),
+    ] = None,
+    total: Annotated[
+        bool, typer.Option("--total", help="Write sums instead of steps.", rich_help_panel=_TOTALS)
+    ] = False,
+    steps: Annotated[
+        int | None,
+        typer.Option(
+            help="Add up only the first steps, such as a lead time.", min=1, rich_help_panel=_TOTALS
+        ),
+    ] = None,
+    over: Annotated[
+        Over | None,
+        typer.Option(help="What to add up.", show_default="steps", rich_help_panel=_TOTALS),
+    ] = None,
+    by: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="COL",
+            help="Add up the series of each value in this static column; repeatable.",
+            rich_help_panel=_TOTALS,
+        ),
+    ] = None,
     output: Output = None,
     plot: Annotated[
         Path | None, typer.Option(help="Draw the largest series: PNG, SVG or PDF.")
@@ -80,13 +123,17 @@ def forecast(
     sheet: Sheet = None,
 ) -> None:
     """Forecast one series or many, with an interval at every step."""
+    if (steps or over or by) and not total:
+        raise typer.BadParameter("--steps, --over and --by go with --total.")
+    if steps and steps > horizon:
+        raise typer.BadParameter(f"--steps must be at most --horizon, {horizon}.")
     from tubeloss import TubeForecaster
-    from tubeloss.cli.forecast import run_forecast
+    from tubeloss.cli.forecast import Question, Total, run_forecast
 
     forecaster = TubeForecaster(
         horizon,
         model.value,
-        confidence_level=level,
+        confidence_level=level or 0.95,
         season_length=season,
         freq=int(freq) if freq and freq.isdigit() else freq,
         id_col=id_col,
@@ -101,6 +148,11 @@ def forecast(
         random_state=seed,
     )
     source = Source(table, encoding, decimal, date_format, na, sheet)
-    run_forecast(
-        forecaster, source, future, output, plot, report, windows if backtest or report else 0
+    question = Question(
+        side.value,
+        quantile or None,
+        level is not None or side != Side.both,
+        Total(steps, (over or Over.steps).value, by or []) if total else None,
     )
+    windows = windows if backtest or report else 0
+    run_forecast(forecaster, source, question, future, output, plot, report, windows)
