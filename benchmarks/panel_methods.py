@@ -12,7 +12,7 @@ from tubeloss import TubeForecaster
 _TAIL = round((1 - LEVEL) / 2, 6)
 
 
-def tubeloss(task, past, future, **settings):
+def fitted_tubeloss(task, past, **settings):
     model = TubeForecaster(
         task.h,
         confidence_level=LEVEL,
@@ -22,7 +22,13 @@ def tubeloss(task, past, future, **settings):
         random_state=0,
         **settings,
     )
-    return model.fit(past).predict(future if task.known else None).iloc[:, -3:]
+    return model.fit(past)
+
+
+def tubeloss(task, past, future, **settings):
+    return (
+        fitted_tubeloss(task, past, **settings).predict(future if task.known else None).iloc[:, -3:]
+    )
 
 
 def with_holidays(task, table):

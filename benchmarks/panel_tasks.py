@@ -40,6 +40,12 @@ def split(task, cutoff):
     return table[table["ds"] <= times[0]], table[table["ds"].isin(times[1:])]
 
 
+def scales(task, past):
+    """Return each series' mean absolute seasonal difference."""
+    changes = past.groupby("unique_id")["y"].diff(task.season).abs()
+    return changes.groupby(past["unique_id"]).mean()
+
+
 def forecasts(method, task):
     """A method returns a point, a lower and an upper bound for each row of the future."""
     parts, seconds = [], 0.0
@@ -49,8 +55,7 @@ def forecasts(method, task):
         result = np.asarray(method(task, past, future.drop(columns="y")), float)
         seconds += time.perf_counter() - start
         result = result.clip(0) if past["y"].min() >= 0 else result
-        changes = past.groupby("unique_id")["y"].diff(task.season).abs()
-        scale = future["unique_id"].map(changes.groupby(past["unique_id"]).mean())
+        scale = future["unique_id"].map(scales(task, past))
         parts.append(
             future.assign(
                 cutoff=cutoff,

@@ -118,3 +118,40 @@ def test_holidays_by_code_or_from_a_file(run):
     assert table(run(f"{command} fairs.csv"))["tube"][1] == pytest.approx(150, abs=8)
     assert table(run(f"{command} US"))["tube"].to_numpy() == pytest.approx([100, 100, 50], abs=8)
     assert "ISO code" in run(f"{command} Narnia", code=1).err
+
+
+@pytest.mark.parametrize(
+    ("options", "asked"),
+    [
+        ("--side upper", {"side": "upper"}),
+        ("--quantile 0.9 --quantile 0.1", {"quantiles": [0.1, 0.9]}),
+        ("--quantile 0.5 --side lower", {"quantiles": [0.5], "side": "lower", "level": 95}),
+        ("--total --steps 2 --side lower", {"steps": 2, "side": "lower"}),
+        ("--total --over series --by State", {"over": "series", "by": "state"}),
+        ("--total --over both --quantile 0.5", {"over": "both", "quantiles": [0.5]}),
+    ],
+)
+def test_sides_quantiles_and_totals(run, options, asked):
+    df = long_table(seasonal_panel(3, 60)).assign(state=np.repeat(["WA", "NT", "WA"], 60))
+    df.to_csv("sales.csv", index=False)
+    command = "forecast sales.csv --time ds --target y --horizon 3 --preset fast --plot fan.svg"
+    result = table(run(f"{command} {options}"))
+    model = TubeForecaster(3, preset="fast", static_features=asked.get("by"), random_state=0).fit(
+        df
+    )
+    expected = model.predict_total(**asked) if "--total" in options else model.predict(**asked)
+    assert list(result) == list(expected)
+    assert result.filter(like="tube").values == pytest.approx(expected.filter(like="tube").values)
+    drawn = f"95% {asked['side']} bound" if "side" in asked else "95% interval"
+    assert drawn in Path("fan.svg").read_text("utf-8")
+
+
+def test_a_total_of_one_series_with_a_one_sided_report(run):
+    long_table(seasonal_panel(1, 60)).drop(columns="unique_id").to_csv("one.csv", index=False)
+    command = "forecast one.csv --time ds --target y --horizon 3 --preset fast"
+    result = table(run(f"{command} --total --side upper --report r.html"))
+    assert list(result) == ["tube", "tube-hi-95"]
+    assert "Past forecasts" in Path("r.html").read_text("utf-8")
+    assert "--total" in run(f"{command} --steps 2", code=2).err
+    assert "at most" in run(f"{command} --total --steps 4", code=2).err
+    assert "town" in run(f"{command} --total --by town", code=1).err

@@ -308,6 +308,15 @@ def test_a_pretrained_member_counts_as_far_as_it_is_right(monkeypatch, is_right)
     assert ratio < 0.5 if is_right else 0.9 < ratio < 1.2
 
 
+def test_totals_take_in_a_pretrained_member(monkeypatch):
+    wave, deviations = 50 + 5 * np.sin(np.arange(310.0) ** 2), norm.ppf(chronos_process.SHARES)
+    with_stand_in(monkeypatch, lambda n, h: wave[n : n + h, None] + deviations)
+    model = TubeForecaster(3, "chronos", preset="fast", random_state=0)
+    total = model.fit(long_table(wave[:300] + noise((4, 300), 1))).predict_total()
+    assert total["tube"].to_numpy() == pytest.approx(wave[300:303].sum(), abs=2)
+    assert (total["tube-hi-95"] - total["tube-lo-95"]).between(5, 12).all()
+
+
 def test_the_pretrained_extra_is_named(monkeypatch):
     monkeypatch.setattr(pretrained, "find_spec", lambda name: None)
     with pytest.raises(ImportError, match=r'pip install ".\[pretrained\]"'):
