@@ -155,3 +155,10 @@ def test_a_total_of_one_series_with_a_one_sided_report(run):
     assert "--total" in run(f"{command} --steps 2", code=2).err
     assert "at most" in run(f"{command} --total --steps 4", code=2).err
     assert "town" in run(f"{command} --total --by town", code=1).err
+
+
+def test_groups_are_written_as_they_were_typed(run):
+    df = long_table(seasonal_panel(4, 40)).assign(zip=np.repeat(["07000", "", "0260", "07000"], 40))
+    df.to_csv("sales.csv", index=False)
+    command = "forecast sales.csv --time ds --target y --horizon 2 --preset fast --total --by zip"
+    assert [line.split(",")[0] for line in run(command).out.split()] == ["zip", "0260", "07000", ""]

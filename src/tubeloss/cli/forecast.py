@@ -22,6 +22,7 @@ from tubeloss.maths.checks import first_few
 from tubeloss.series.backtest_result import Backtest
 from tubeloss.series.columns import Columns, columns_known_ahead
 from tubeloss.series.future import MissingFutureError
+from tubeloss.series.groups import plain_values
 from tubeloss.storage.atomic import replacing
 
 _PLOT_FORMATS = (".png", ".svg", ".pdf")
@@ -41,6 +42,10 @@ class Question(NamedTuple):
     quantiles: list[float] | None
     asks_for_bounds: bool
     total: Total | None
+
+    @property
+    def by(self) -> list[str]:
+        return self.total.by if self.total else []
 
     def answer(self, forecaster: Any, X_df: pd.DataFrame | None) -> pd.DataFrame:
         level = (
@@ -77,12 +82,20 @@ def run_forecast(
         if total := question.total:
             question = question._replace(total=_with_static(forecaster, reader, total))
         table, X_df = _read(forecaster, reader, future_reader)
+        keys = {
+            name: _as_typed(reader, table[name])
+            for name in question.by
+            if name != forecaster.id_col
+        }
     with progress():
         result = _forecast(forecaster, table, X_df, question)
+    for name, typed in keys.items():
+        result[name] = result[name].map(typed)
     seasons = " and ".join(map(str, forecaster.season_lengths_))
     found = f"seasons of {seasons} steps" if seasons else "no season"
-    count = f"{len(result):,} total{'s' * (len(result) > 1)}"
-    note(f"Forecast {count if total else f'{len(result) // forecaster.h:,} series'}, with {found}.")
+    count = len(result) if total else len(result) // forecaster.h
+    noun = "total" + "s" * (count > 1) if total else "series"
+    note(f"Forecast {count:,} {noun}, with {found}.")
     made_up_ids = [] if forecaster.id_col in table else [forecaster.id_col]
     write_frame(result.drop(columns=made_up_ids, errors="ignore"), output)
     if output:
@@ -110,6 +123,13 @@ def _with_static(forecaster: Any, reader: Reader, total: Total) -> Total:
     further = [name for name in by if fold(name) != fold(forecaster.id_col)]
     forecaster.set_params(static_features=list(dict.fromkeys(static + further)))
     return total._replace(by=by)
+
+
+def _as_typed(reader: Reader, values: pd.Series) -> dict[Any, Any]:
+    """Map a column's values to its cells, so that a group such as 007 is not written as 7.0."""
+    distinct = values.dropna().drop_duplicates()
+    typed = reader.verbatim(str(values.name))[distinct.index]
+    return dict(zip(plain_values(distinct), typed, strict=True))
 
 
 def _forecast(

@@ -31,12 +31,8 @@ class Copula:
         n_paths: int,
         seed: int,
     ) -> None:
-        self._dependence, self._series, self._n_paths, self._seed = (
-            dependence,
-            series,
-            n_paths,
-            seed,
-        )
+        self._dependence, self._series = dependence, series
+        self._n_paths, self._seed = n_paths, seed
         self._h = dependence.correlations.shape[1]
         self._lags = ticks.max() - ticks
         self._kinds = kinds_of(traits)

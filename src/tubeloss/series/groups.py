@@ -23,7 +23,8 @@ def group_codes(values: list[Any]) -> Ints:
     cells = pd.Series(values, dtype=object)
     labels = tidy_labels(cells, Spellings([])).cat.codes.to_numpy()
     _, firsts, codes = np.unique(labels, return_index=True, return_inverse=True)
-    return pd.factorize(cells[firsts], sort=True, use_na_sentinel=False)[0][codes]
+    places, distinct = pd.factorize(cells[firsts], sort=True)
+    return np.where(places < 0, len(distinct), places)[codes]
 
 
 def crossed(*groupings: Ints) -> Ints:

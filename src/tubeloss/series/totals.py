@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 
 from tubeloss.maths.checks import Floats, Ints, check_choice, check_count, first_few
 from tubeloss.series.columns import warn
@@ -42,7 +43,7 @@ class Sums(NamedTuple):
         steps = h if steps is None else check_count("steps", steps)
         if steps > h:
             raise ValueError(f"steps must be at most the horizon, {h}; got {steps}.")
-        names = list(by) if isinstance(by, list | tuple) else [] if by is None else [by]
+        names = list(by) if is_list_like(by) else [] if by is None else [by]
         if over == "steps" and not names:
             names = [table.columns.id]
         keys, groups = _grouped(table, table.panel.series[origins], names)
