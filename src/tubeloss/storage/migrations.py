@@ -4,7 +4,7 @@ The tags and fields of the `stored` classes are the format, and so is what they 
 else in the package knows of older formats.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -193,10 +193,27 @@ def _from_3_to_4(record: Record) -> None:
 
 
 def _from_4_to_5(record: Record) -> None:
-    if record.tag == "reserve":
-        record.group_ratios = np.tile(record.group_ratios, (2, 1))
-    if record.tag != "fitted":
-        return
+    match record.tag:
+        case "reserve":
+            record.group_ratios = np.tile(record.group_ratios, (2, 1))
+        case "series_table":
+            record.static_values = dict(_static_labels(record))
+        case "fitted":
+            _add_distributions(record)
+
+
+def _static_labels(table: Record) -> Iterator[tuple[str, list[Any]]]:
+    """Only categories can be read back exactly from their codes."""
+    place = 0
+    for column in table.static_schema.columns if table.static_schema else []:
+        if column.kind == "category":
+            codes = np.nan_to_num(table.static[:, place], nan=-1).astype(int)
+            if (codes < len(column.levels)).all():
+                yield column.name, [[*column.levels, None][code] for code in codes]
+        place += {"date": 4, "unused": 0}.get(column.kind, 1)
+
+
+def _add_distributions(record: Record) -> None:
     # These models have no distributions of their own. A row's signed score serves as its deviate,
     # in a unit that brings the largest to 4, so that one-sided bounds stay what they were.
     routes = record.routes
