@@ -7,7 +7,17 @@ from tests.helpers import ROOT, long_table, run_examples, run_shell_examples, se
 
 
 @pytest.mark.parametrize(
-    "page", ["tables", "trust", "kernel", "forecasting", "from-mapie", "scaling-out", "../README"]
+    "page",
+    [
+        "tables",
+        "decisions",
+        "trust",
+        "kernel",
+        "forecasting",
+        "from-mapie",
+        "scaling-out",
+        "../README",
+    ],
 )
 def test_python_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -39,3 +49,19 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_the_late_flights(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = run_examples("docs/late-flights.md")
+    assert (names["tenths"]["said"] - names["tenths"]["happened"]).abs().median() < 0.04
+    names["plt"].close()
+
+
+def test_the_portfolio(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = run_examples("docs/portfolio.md")
+    (whole,), added = names["whole"].itertuples(), names["added"].sum()
+    assert whole.lower < names["actual"].sum() < whole.upper
+    assert whole.upper - whole.lower < (added["upper"] - added["lower"]) / 4
+    names["plt"].close()

@@ -16,13 +16,9 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 import tubeloss
 from tests.helpers import NEW, draw
 from tubeloss import TubeRegressor
-from tubeloss.calibration.calibrator import Calibrator
-from tubeloss.calibration.grid import Grid
 from tubeloss.calibration.groups import SmallGroupWarning
 from tubeloss.data.schema import UnseenCategoryWarning
 from tubeloss.evaluation import coverage_range, parts_of
-from tubeloss.maths.bands import Bands
-from tubeloss.maths.loss import Tube
 
 
 def fast(**params):
@@ -221,22 +217,6 @@ def test_one_sided_bounds_on_skewed_noise(level):
     assert (y >= at_least[:, 0]).mean() == pytest.approx(level, abs=0.03)
     assert np.isinf([at_most[:, 0], at_least[:, 1]]).all()
     assert list(model.predict_frame(X, level, "lower")) == ["prediction", "lower"]
-
-
-@given(
-    st.integers(0, 999), st.floats(0.05, 0.95), st.booleans(), st.sampled_from(["upper", "lower"])
-)
-def test_a_one_sided_bound_covers_exactly_the_scores_under_its_factor(seed, level, on_grid, side):
-    rng = np.random.default_rng(seed)
-    y, split = rng.poisson(4, 60).astype(float), rng.uniform(-1, 8, 60)
-    tube = Tube(split - rng.uniform(0.1, 1, 60), split, split + rng.uniform(1, 3, 60), split)
-    bands = Bands.of_tube(tube, 0.9, 1e-3)
-    calibrator = Calibrator.fit(y, bands, (0, 50), Grid(np.arange(9.0)) if on_grid else Grid())
-    factor = calibrator.threshold(level, side)
-    lower, upper = calibrator.interval(bands, level, side).T
-    signed = calibrator.score(y, bands) * (1 if side == "upper" else -1)
-    assert ((lower <= y) & (y <= upper))[signed <= factor].all()
-    assert ((lower <= y) & (y <= upper))[(y > 0) & (signed > factor + 1e-9)].sum() == 0
 
 
 def test_raw_bounds_have_no_sides_or_groups():

@@ -44,7 +44,7 @@ class Ranks(NamedTuple):
         common = _share_under(self.common, deviates)
         shares = [
             np.select(
-                [deviates < test[0], deviates > test[-1]],
+                [deviates <= test[0], deviates >= test[-1]],
                 [
                     np.minimum(common, 1 / (len(test) + 1)),
                     np.maximum(common, 1 - 1 / (len(test) + 1)),

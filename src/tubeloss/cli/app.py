@@ -12,7 +12,7 @@ from tubeloss.cli.commands.evaluate import evaluate
 from tubeloss.cli.commands.fit import fit
 from tubeloss.cli.commands.forecast import forecast
 from tubeloss.cli.commands.predict import predict
-from tubeloss.cli.commands.recalibrate import calibrate
+from tubeloss.cli.commands.recalibrate import calibrate, update
 from tubeloss.cli.options import (
     Model,
     Report,
@@ -56,7 +56,7 @@ def demo(report: Report = None) -> None:
     run_demo(report)
 
 
-for command in (fit, predict, evaluate, calibrate, info, forecast, demo):
+for command in (fit, predict, evaluate, update, calibrate, info, forecast, demo):
     app.command()(command)
 
 

@@ -1,21 +1,30 @@
 """One batch of rows with its predictions, and a tally of what to tell the user."""
 
-from collections.abc import Generator
+import warnings
+from collections.abc import Generator, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from tubeloss.cli.inputs import features_for
 from tubeloss.cli.options import Request
 from tubeloss.cli.terminal import note
+from tubeloss.data.schema import UnseenCategoryWarning
 from tubeloss.files.cells import Cells
 from tubeloss.files.conventions import Conventions
 from tubeloss.files.values import Reader
 from tubeloss.maths.checks import first_few
+from tubeloss.wording import amount
 
 _FAR = "far_outside"
+_EXPLAINED_FEATURES = 3
+# A feature is named if it does this share of all the moving.
+_LEAST_EFFECT = 0.05
 
 
 @dataclass
@@ -53,13 +62,17 @@ def predict_batch(
     model: Any, cells: Cells, conventions: Conventions, request: Request
 ) -> tuple[Cells, Tally]:
     """Return the cells as they were typed, followed by the new columns."""
-    X = features_for(model, Reader(cells, conventions))
+    reader = Reader(cells, conventions)
+    X = features_for(model, reader)
     levels = request.levels if len(request.levels) > 1 else next(iter(request.levels), None)
     added = model.predict_frame(X, levels, request.side, flag_far=True)
     far = added[_FAR][added[_FAR] != ""]
     tally = Tally(len(added), len(far), [f"{row} ({names})" for row, names in far[:6].items()])
-    if not request.flag_far:
-        del added[_FAR]
+    flags = added.pop(_FAR)
+    with warnings.catch_warnings(action="ignore", category=UnseenCategoryWarning):  # Given above.
+        added = added.assign(**dict(_decisions(model, X, reader, request)))
+    if request.flag_far:
+        added[_FAR] = flags
     while added.columns.isin(cells.table.column_names).any():
         added = added.add_prefix("tube_")
         tally.renamed = list(added)
@@ -68,3 +81,52 @@ def predict_batch(
         kind = pa.float64() if values.dtype.kind == "f" else pa.string()
         table = table.append_column(name, pa.array(values, kind))
     return replace(cells, table=table, headers=[*cells.headers, *added]), tally
+
+
+def _decisions(
+    model: Any, X: pd.DataFrame, reader: Reader, request: Request
+) -> Iterator[tuple[str, Any]]:
+    if shares := sorted(set(request.quantiles)):
+        names = [f"quantile_{share * 100:.10g}" for share in shares]
+        yield from zip(names, model.predict_quantiles(X, shares).T, strict=True)
+    for side, asked in [("above", request.above), ("below", request.below)]:
+        for threshold in asked:
+            values = _threshold(threshold, side, reader)
+            chances = model.predict_probability(X, **{side: np.nan_to_num(values)})
+            yield f"chance_{side}_{threshold}", np.where(np.isnan(values), np.nan, chances)
+    if request.explain:
+        lines = model.explain(X, max(request.levels, default=None))
+        for kind in ("prediction", "width"):
+            yield f"{kind}_drivers", _strongest(lines, kind, len(X))
+
+
+def _threshold(text: str, side: str, reader: Reader) -> Any:
+    with suppress(ValueError):
+        if np.isfinite(number := float(text)):
+            return number
+    try:
+        name = reader.find(text)
+    except ValueError as error:
+        raise ValueError(
+            f"--{side} takes a number, such as 15 or 0.5, or a column. {error}"
+        ) from None
+    return reader.numbers(name).to_numpy(float, na_value=np.nan)
+
+
+def _strongest(lines: pd.DataFrame, kind: str, count: int) -> pd.Series:
+    """Return for each row words such as ``area +120; town -31``."""
+    if count == 0:
+        return pd.Series([], dtype=object)
+    names, effects = (
+        lines[name].to_numpy().reshape(count, -1)[:, 1:] for name in ("feature", kind)
+    )
+    order = np.argsort(-np.abs(effects), kind="stable")[:, :_EXPLAINED_FEATURES]
+    words = [
+        "; ".join(
+            f"{name[i]} {'+' * int(effect[i] > 0)}{amount(effect[i])}"
+            for i in places
+            if abs(effect[i]) > _LEAST_EFFECT * np.abs(effect).sum()
+        )
+        for name, effect, places in zip(names, effects, order, strict=True)
+    ]
+    return pd.Series(words, lines.index[:: len(lines) // count], object)

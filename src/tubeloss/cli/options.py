@@ -173,11 +173,15 @@ class Cluster(NamedTuple):
 
 
 class Request(NamedTuple):
-    """The columns that `predict` adds."""
+    """The columns that `predict` adds. A threshold is a number, or the name of a column."""
 
     levels: list[float]
     side: str
     flag_far: bool
+    quantiles: Sequence[float] = ()
+    above: Sequence[str] = ()
+    below: Sequence[str] = ()
+    explain: bool = False
 
 
 def check_output(output: Path, *inputs: Path) -> None:

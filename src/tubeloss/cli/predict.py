@@ -1,15 +1,25 @@
-"""`tubeloss predict`. It holds one batch of rows at a time."""
+"""`tubeloss predict`. It holds one batch of rows at a time, unless it adds them up."""
 
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from tubeloss.cli.batches import Predictions, Tally, predict_batch
-from tubeloss.cli.inputs import open_model, opened
+from tubeloss.cli.inputs import (
+    features_for,
+    open_model,
+    opened,
+    read_any,
+    whole_table,
+    without_total,
+)
 from tubeloss.cli.options import Cluster, Request, Source, check_output
-from tubeloss.cli.terminal import progress
+from tubeloss.cli.terminal import note, progress
 from tubeloss.files.conventions import Conventions
-from tubeloss.files.writing import check_format, table_writer
+from tubeloss.files.values import Reader
+from tubeloss.files.writing import check_format, table_writer, write_frame
 
 
 def run_predict(
@@ -20,9 +30,7 @@ def run_predict(
     jobs: int | None,
     cluster: Cluster | None,
 ) -> None:
-    if output:
-        check_output(output, model_path, source.path)
-        check_format(output)
+    _check_output(output, model_path, source)
     model, tally = open_model(model_path, jobs), Tally()
     with opened(source, model) as conventions:
         if cluster:
@@ -37,6 +45,55 @@ def run_predict(
                 write(cells)
                 tally.add(counted)
     tally.tell(request, output)
+
+
+def run_total(
+    model_path: Path,
+    source: Source,
+    output: Path | None,
+    request: Request,
+    by: list[str],
+    jobs: int | None,
+) -> None:
+    _check_output(output, model_path, source)
+    model = open_model(model_path, jobs)
+    with whole_table(source, model) as reader:
+        if (target := model.summary_.target) in reader.names:
+            reader = without_total(reader, target)
+        X, names = features_for(model, reader), [reader.find(name) for name in by]
+        keys = pd.DataFrame({name: _as_typed(reader, name) for name in names}, X.index)
+    groups = keys.groupby(names, dropna=False, observed=True) if names else None
+    labels = groups.ngroup().to_numpy() if groups else None
+    result = (
+        groups.size().rename("rows").reset_index() if groups else pd.DataFrame({"rows": [len(X)]})
+    )
+    levels, added = sorted(set(request.levels)) or [model.confidence_level], {}
+    with progress():
+        for level in levels:
+            total = model.predict_total(X, labels, level, request.side)
+            added["prediction"] = total.pop("prediction").to_numpy()
+            suffix = f"_{level * 100:.10g}" if len(levels) > 1 else ""
+            added |= {name + suffix: bound.to_numpy() for name, bound in total.items()}
+    write_frame(result.assign(**added), output)
+    if output:
+        note(f"Wrote {len(result):,} total{'s' * (len(result) > 1)} to {output}.")
+
+
+def _as_typed(reader: Reader, name: str) -> pd.Series:
+    """Codes keep their leading zeros, and dates and other numbers sort by their value."""
+    if name in ("rows", "prediction", "lower", "upper"):
+        raise ValueError(f"The totals have a column {name!r} of their own. Rename the table's.")
+    values = read_any(reader, name)
+    if values.dtype.kind == "f" and reader.cells.is_text(name):
+        text = reader.labels(name, []).astype(object)
+        return text.astype(pd.CategoricalDtype(text[values.sort_values().index].dropna().unique()))
+    return values
+
+
+def _check_output(output: Path | None, model_path: Path, source: Source) -> None:
+    if output:
+        check_output(output, model_path, source.path)
+        check_format(output)
 
 
 def _predictions(model: Any, conventions: Conventions, request: Request) -> Predictions:

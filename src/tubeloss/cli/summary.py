@@ -126,6 +126,7 @@ def _table(model: Any) -> list[str]:
         f"Tube: r = {model.r_:.2f}, delta = {model.delta_:.3g}",
         "Calibration: "
         + _METHODS.get(summary.calibration, "none").format(summary.calibration_rows),
+        *[f"Updated since with {summary.updated_rows:,} rows"] * (summary.updated_rows > 0),
         *column_lines(model, 200),
         *([f"Read as missing: {', '.join(codes)}"] if codes else []),
         *([held_out_summary(model)] if model.held_out_ else []),

@@ -224,7 +224,7 @@ def _add_distributions(record: Record) -> None:
     for route in routes:
         if route.predictor:
             shape = {"scores": knots, "shares": shares, "step": 0.0, "mass": None, "forest": None}
-            route.predictor.shape = Record(tag="shape", **shape)
+            route.predictor.shape = Record(tag="shape", heaps=[], **shape)
         harder = np.sort(vars(route).pop("harder_scores"))
         route.harder = np.array([harder, harder / unit])
         route.quantiles = route.calibrator and _quantile_calibrator(route.calibrator, unit)

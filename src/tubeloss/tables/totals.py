@@ -19,7 +19,7 @@ from tubeloss.threads import Workers
 
 # A larger sum draws its most uncertain rows, and lets as many others stand for the rest.
 _DRAWN_ROWS = 400
-_DRAWS, _DRAW_BUDGET, _CHUNK_DRAWS = (500, 4000), 30_000_000, 2_000_000
+_DRAWS, _DRAW_BUDGET, _CHUNK_DRAWS = (600, 4000), 8_000_000, 2_000_000
 _MOMENT_DEVIATES = np.linspace(-4, 4, 33)
 # The model's own error is itself estimated, so it gets the tails of Student's t.
 _FREEDOM = 12
@@ -52,7 +52,8 @@ def total_quantiles(
     expected = np.bincount(group, mean)
     centre = np.bincount(group, fitted.prediction(parts)) + shared.bias
     # One row's distribution holds all of its errors already.
-    belief, mass = 1 - sizes**-0.5, parts[0].predictor.shape.mass
+    shift, doubt = (centre - expected) * (1 - sizes**-0.5), np.sqrt(1 - 1 / sizes)
+    mass = parts[0].predictor.shape.mass
     chunks = [(part, *chunk) for part in parts for chunk in part.calibrated(0.5)]
     batch = np.cumsum(np.bincount(group, weight > 0)).astype(int) * n_draws // _CHUNK_DRAWS
     sources = _sources(chunks, weight > 0, batch[group])
@@ -71,7 +72,7 @@ def total_quantiles(
         even = (np.arange(n_draws) + 0.5) / n_draws
         error = np.outer(shared.model[sums], rng.permutation(stdtrit(_FREEDOM, even)))
         error += np.outer(shared.period[sums], rng.permutation(stdtrit(shared.periods_seen, even)))
-        error = belief[sums, None] * ((centre - expected)[sums, None] + error)
+        error = shift[sums, None] + doubt[sums, None] * error
         if mass is not None and mass in (values.low, values.high):
             # A sum of zeros stays zero, whatever the model's error.
             base = mass * sizes[sums, None]
@@ -116,8 +117,12 @@ def _sources(
 
 def _draws(part: Part, index: Ints, ranks: Ranks, count: int, rng: np.random.Generator) -> Floats:
     """Each row gets one draw from each of ``count`` equal shares, which steadies the result."""
-    shares = (np.arange(count) + rng.random((len(index), 1))) / count
-    draws = part.route.calibrators[1].quantiles(part.distributions(index), ranks.deviate_at(shares))
+    deviates = np.tile(ranks.deviate_at((np.arange(count) + 0.5) / count), (len(index), 1))
+    # Many rows together reach further into the tails than the middle of the outermost shares.
+    deviates[:, [0, -1]] = ranks.deviate_at(
+        (np.array([0, count - 1]) + rng.random((len(index), 2))) / count
+    )
+    draws = part.route.calibrators[1].quantiles(part.distributions(index), deviates)
     return rng.permuted(draws, axis=1, out=draws)
 
 

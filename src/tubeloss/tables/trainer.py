@@ -101,8 +101,7 @@ class Trainer:
         bands = view.restored(bands, sample.target, held.rows.X)
         values = TargetValues.find(sample.y, self.limits)
         shape, distributions = fit_shape(
-            view.shown(held.rows.X),
-            held.y,
+            replace(held.rows, X=view.shown(held.rows.X), y=held.y, weight=np.ones(len(held.y))),
             bands,
             ~typing_errors(sample.rows.y, sample.rows.is_outlier)[learned.rows],
             held.fold_groups,

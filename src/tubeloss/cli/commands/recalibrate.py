@@ -34,3 +34,22 @@ def calibrate(
 
     source = Source(table, encoding, decimal, date_format, na, sheet)
     run_calibrate(model, source, output, target, calibrate_by, jobs)
+
+
+def update(
+    model: Model,
+    table: Table,
+    output: ModelOutput,
+    target: TrueValues = None,
+    jobs: Jobs = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    date_format: DateFormat = None,
+    na: MissingValues = None,
+    sheet: Sheet = None,
+) -> None:
+    """Take in the latest rows with known values, so that the intervals follow any drift."""
+    from tubeloss.cli.recalibrate import run_update
+
+    source = Source(table, encoding, decimal, date_format, na, sheet)
+    run_update(model, source, output, target, jobs)

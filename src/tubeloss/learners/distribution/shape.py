@@ -9,7 +9,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from tubeloss.data.rows import Rows
 from tubeloss.data.target_values import TargetValues
+from tubeloss.learners.distribution.heaps import Heap, fit_heaps
 from tubeloss.learners.distribution.model import joined
 from tubeloss.learners.distribution.rank_forest import (
     BIN_EDGES,
@@ -28,7 +30,6 @@ from tubeloss.threads import Workers
 _KNOTS = 29
 # Past the last knot, values go on as steeply as over this many before it.
 _SLOPE_KNOTS = 5
-_CENSORING_ROUNDS = 3
 # Shares are kept this far from 0 and 1, where deviates are infinite.
 _LEAST_SHARE = 1e-12
 
@@ -47,22 +48,29 @@ class Shape:
     step: float
     mass: float | None
     forest: RankForest | None
+    heaps: list[Heap]
 
     def check(self) -> None:
         is_whole = self.scores.shape == self.shares.shape == (self.scores.size,)
         require(is_whole and _SLOPE_KNOTS < self.scores.size < 1000, "a distribution's shape")
 
-    def distributions(self, X: Floats, bands: Bands, bins: Floats | None = None) -> Distributions:
-        """``bins`` stands in for the forest's answer."""
-        if bins is None and self.forest:
-            bins = self.forest.predict(_with_bands(X, bands))
+    def distributions(self, X: Floats, bands: Bands) -> Distributions:
+        inputs = _with_bands(X, bands) if self.forest or self.heaps else X
+        bins = self.forest.predict(inputs) if self.forest else None
+        return self.assembled(bands, bins, [heap.chance.predict(inputs) for heap in self.heaps])
+
+    def assembled(self, bands: Bands, bins: Floats | None, chances: list[Floats]) -> Distributions:
+        """``bins`` is the forest's answer, and ``chances`` are those of the heaps."""
         spread = ((self.shares - BIN_EDGES[:-1, None]) / EVEN_SHARES[:, None]).clip(0, 1)
         shares = self.shares[None] if bins is None else bins @ spread
         values = self._ruler(bands).values_at(self.scores)
+        for heap, chance in zip(self.heaps, chances, strict=True):
+            values, shares = heap.added(values, shares, chance)
         if self.mass is not None:
             assert bands.chance is not None
             # The mass fills the gap between the two knots at a score of 0.
-            is_above = np.arange(len(self.scores)) > np.searchsorted(self.scores, 0)
+            before = np.searchsorted(self.scores, 0) + sum(heap.is_low for heap in self.heaps)
+            is_above = np.arange(values.shape[1]) > before
             values += np.where(is_above, 0.4999, -0.4999) * self.step
             shares = bands.chance[:, None] * shares + np.outer(1 - bands.chance, is_above)
         deviates = ndtri(shares.clip(_LEAST_SHARE, 1 - _LEAST_SHARE))
@@ -84,8 +92,7 @@ class Shape:
 
 
 def fit_shape(
-    X: Floats,
-    y: Floats,
+    rows: Rows,
     bands: Bands,
     is_counted: Mask,
     fold_groups: Ints,
@@ -93,16 +100,15 @@ def fit_shape(
     n_trees: int,
     workers: Workers,
 ) -> tuple[Shape, Distributions]:
-    """Learn from held-out bands. Also return their distributions, each made without its row."""
+    """Learn from held-out bands in the target's units, and return their distributions too."""
+    y, rng = rows.y, np.random.default_rng(0)
+    rows = rows.with_numbers(_with_bands(rows.X, bands))
     mass = None if bands.chance is None else find_point_mass(y)
     if mass is not None:
         is_counted = (y != mass) & (is_counted | ~(is_counted & (y != mass)).any())
-    shape, rng = Shape(np.empty(0), np.empty(0), values.step, mass, None), np.random.default_rng(0)
+    heaps, chances, is_counted = fit_heaps(rows, is_counted, fold_groups, values, rng)
+    shape = Shape(np.empty(0), np.empty(0), values.step, mass, None, heaps)
     scores = shape.scores_of(y + values.step * rng.uniform(-0.5, 0.5, len(y)), bands)
-    # A row that stops at an end might have gone any distance further.
-    for sign, end in [(1, values.low), (-1, values.high)]:
-        edges = shape.scores_of(y + sign * values.step / 2, bands)
-        scores = sign * _uncensored(sign * scores, sign * edges, y == end, is_counted, rng)
     ordered = np.sort(scores[is_counted])
     places = np.arange(1, len(ordered) + 1) / (len(ordered) + 1)
     shares = ndtr(np.linspace(-1, 1, _KNOTS) * max(ndtri(places[-1]), 1))
@@ -111,21 +117,9 @@ def fit_shape(
         knots = np.sort(np.r_[knots, 0, 0])
         shares = np.sort(np.r_[shares, [np.mean(ordered < 0)] * 2])
     ranks = np.where(is_counted, np.interp(scores, ordered, places), np.nan)
-    forest, bins = fit_rank_forest(_with_bands(X, bands), ranks, fold_groups, n_trees, rng, workers)
+    forest, bins = fit_rank_forest(rows.X, ranks, fold_groups, n_trees, rng, workers)
     shape = replace(shape, scores=knots, shares=shares, forest=forest)
-    return shape, shape.distributions(X, bands, bins if forest else None)
-
-
-def _uncensored(
-    scores: Floats, edges: Floats, is_censored: Mask, is_counted: Mask, rng: np.random.Generator
-) -> Floats:
-    """Give each censored row one of the scores that lie under its edge."""
-    scores, index = scores.copy(), np.flatnonzero(is_censored & is_counted)
-    for _ in range(_CENSORING_ROUNDS if len(index) else 0):
-        ordered = np.sort(scores[is_counted])
-        under = np.searchsorted(ordered, edges[index], side="right")
-        scores[index] = ordered[(rng.random(len(index)) * under).astype(int)]
-    return scores
+    return shape, shape.assembled(bands, bins if forest else None, chances)
 
 
 def _with_far_ends(values: Floats, deviates: Floats) -> Distributions:
