@@ -13,7 +13,7 @@ import pandas as pd
 
 import tubeloss
 from tests.helpers import ROOT
-from tubeloss.storage.migrations import ModelFileError
+from tubeloss.storage.container import ModelFileError
 
 ODD_NUMBERS = [0, 1, -1, 2, 3, 63, -64, 1000, 10**6, 10**9, 2**31, -(2**40), 10**30, 0.5]
 

@@ -1,6 +1,5 @@
 import io
 import re
-import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +8,8 @@ import pytest
 
 import tubeloss
 from tubeloss import metrics
-from tubeloss.storage.archive import read_archive
+from tubeloss.storage.archive import unpacked
+from tubeloss.storage.container import verified
 
 ROOT = Path(__file__).parent.parent
 
@@ -117,7 +117,8 @@ def check_released_forecaster(name):
     )
     with pytest.warns(UserWarning, match="refitted on its own history"):
         model = tubeloss.load(path)
-    saved = read_archive(path, zipfile.ZipFile(io.BytesIO(path.read_bytes())))
+    with verified(path) as content:
+        saved = unpacked(*content)
     assert model.get_params() == saved["params"] | {"holidays": None, "preset": "default"}
     np.testing.assert_array_equal(model.history_.iloc[:, -1], saved["fitted"].table.panel.y)
     result = model.predict(stored)

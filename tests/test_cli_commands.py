@@ -207,3 +207,20 @@ def test_fit_and_predict_tell_of_new_customers(run):
     assert "Held-out coverage" in output.out
     assert "For a customer that training never saw" in output.out
     assert "5 of 10 rows" in run("predict v.tube next.csv").err
+
+
+@pytest.mark.parametrize(
+    ("command", "slow"),
+    [
+        ("info m.tube", {"numpy"}),
+        ("predict m.tube new.csv --above 9", {"sklearn", "lightgbm", "scipy.stats"}),
+        ("evaluate m.tube new.csv", {"sklearn", "lightgbm", "scipy.stats"}),
+    ],
+)
+def test_asking_a_model_imports_no_library_for_fitting(run, command, slow):
+    arguments = [sys.executable, "-X", "importtime", "-m", "tubeloss", *command.split()]
+    result = subprocess.run(arguments, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert result.stdout == run(command).out
+    assert "typer" in imported
+    assert not imported & slow

@@ -17,8 +17,8 @@ import tubeloss
 from tests.altered_files import check_altered_files
 from tests.helpers import ROOT, check_released_file, check_released_forecaster
 from tubeloss.learners.trees import Forest, scorer
-from tubeloss.storage import archive, migrations
-from tubeloss.storage.migrations import ModelFileError
+from tubeloss.storage import container, migrations
+from tubeloss.storage.container import ModelFileError
 
 
 @pytest.fixture
@@ -109,7 +109,7 @@ def test_foreign_files(tmp_path):
 
 
 def test_oversized_file(saved, monkeypatch):
-    monkeypatch.setattr(archive, "MAX_UNPACKED_BYTES", 1000)
+    monkeypatch.setattr(container, "MAX_UNPACKED_BYTES", 1000)
     with pytest.raises(ValueError, match="limit"):
         tubeloss.load(saved)
 

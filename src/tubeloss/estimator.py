@@ -1,16 +1,20 @@
 """What every estimator shares: the loss's settings, the seed, and its model file."""
 
 import os
+import warnings
+from copy import copy
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, check_random_state
 
+from tubeloss.descriptions import description
 from tubeloss.learners.base import LossSettings
 from tubeloss.maths.checks import check_delta, check_level, check_r
 from tubeloss.storage.archive import write_archive
-from tubeloss.storage.migrations import FORMAT_VERSION, migrated_params
+from tubeloss.storage.container import FORMAT_VERSION
+from tubeloss.storage.migrations import migrated_params
 from tubeloss.storage.models import new_estimator, restored
 from tubeloss.storage.records import to_plain
 
@@ -31,10 +35,12 @@ class TubeEstimator(BaseEstimator):  # type: ignore[misc]
         """Write the model to a file without pickle. Open it with `tubeloss.load`."""
         check_is_fitted(self)
         # The number of threads belongs to the machine, not to the model.
-        params = self._plain_params() | {"n_jobs": None}
+        saved = copy(self).set_params(n_jobs=None)
         if not isinstance(self.random_state, int | np.integer):
-            params["random_state"] = None
-        write_archive(path, self.__getstate__() | {"params": params})
+            saved.random_state = None
+        with warnings.catch_warnings(action="ignore"):  # They concern the held-out rows alone.
+            about = {"params": saved._plain_params(), "description": description(saved)}
+        write_archive(path, self.__getstate__() | about)
 
     def __getstate__(self) -> dict[str, Any]:
         params = vars(self).copy()

@@ -5,6 +5,7 @@ times over. So BLAS is held to one thread, and whole tasks (folds, chunks of row
 cores. That also keeps results the same for any number of threads.
 """
 
+import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -43,9 +44,9 @@ class Workers:
 
 
 def thread_count(n_jobs: int | None) -> int:
-    """Resolve ``n_jobs``: None and -1 mean every core that the CPU quota allows."""
+    """Resolve ``n_jobs``: -1 is every core that the CPU quota allows, and None follows OpenMP."""
     if n_jobs is None:
-        return _usable_cores()
+        return _openmp_threads()
     if not isinstance(n_jobs, Integral) or n_jobs == 0:
         raise ValueError(f"n_jobs must be None or a non-zero integer; got {n_jobs!r}.")
     return int(n_jobs) if n_jobs > 0 else max(1, _usable_cores() + 1 + int(n_jobs))
@@ -58,14 +59,22 @@ def start_workers(n_jobs: int | None) -> Iterator[Workers]:
         yield Workers(count, pool if count > 1 else None)
 
 
+def _openmp_threads() -> int:
+    """As in scikit-learn. joblib's workers set the variable, and threadpoolctl the libraries."""
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    most = int(asked) if asked.isdecimal() and int(asked) else _usable_cores()
+    allowed = [each.num_threads for each in _libraries("openmp").lib_controllers]
+    return min(most, max(allowed, default=most))
+
+
 @cache
 def _usable_cores() -> int:
     return int(joblib.cpu_count())
 
 
 @cache
-def _blas() -> Any:
-    return ThreadpoolController().select(user_api="blas")
+def _libraries(kind: str) -> Any:
+    return ThreadpoolController().select(user_api=kind)
 
 
 class _SharedBlasLimit:
@@ -79,14 +88,21 @@ class _SharedBlasLimit:
     def __enter__(self) -> None:
         with self._lock:
             if self._callers == 0:
-                self._limit.enter_context(_blas().limit(limits=1))
+                self._limit.enter_context(_libraries("blas").limit(limits=1))
             self._callers += 1
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
-            self._callers -= 1
+            self._callers = max(self._callers - 1, 0)  # A fork may have come in between.
             if self._callers == 0:
                 self._limit.close()
 
+    def after_fork(self) -> None:
+        """The threads that held the lock, or the limit, do not exist in a child process."""
+        self._lock, self._callers = threading.Lock(), 0
+        self._limit.close()
+
 
 _ONE_BLAS_THREAD = _SharedBlasLimit()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_ONE_BLAS_THREAD.after_fork)

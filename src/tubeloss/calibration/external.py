@@ -12,7 +12,7 @@ from tubeloss.calibration.limits import resolve_limits
 from tubeloss.maths.bands import Bands, thinnest_half
 from tubeloss.maths.checks import Floats, as_vectors, check_level, check_r
 from tubeloss.maths.loss import Tube, split_point
-from tubeloss.storage.migrations import FORMAT_VERSION
+from tubeloss.storage.container import FORMAT_VERSION
 from tubeloss.storage.models import restored
 from tubeloss.storage.records import stored, to_plain
 

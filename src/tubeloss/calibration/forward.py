@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import minimize
+import scipy
 from scipy.special import ndtri
-from scipy.stats import betabinom
 
 from tubeloss.calibration.limits import Limits
 from tubeloss.data.columns import Column
@@ -122,7 +121,7 @@ class Drift:
             lopsidedness = _PULL_TO_EVEN * (sizes[0] - sizes[1]) ** 2
             return np.log(score(sizes)) + _PULL @ (sizes - _EXPECTED) ** 2 + lopsidedness
 
-        sizes = minimize(
+        sizes = scipy.optimize.minimize(
             cost,
             _EXPECTED + 0.05,
             method="Nelder-Mead",
@@ -157,5 +156,6 @@ def falls_short(covered: Mask, level: float, calibration_rows: int) -> bool:
     """Allow for chance both in the rows that were tested and in those that were calibrated on."""
     size = calibration_rows + 1
     return bool(
-        betabinom.cdf(covered.sum(), len(covered), size * level, size * (1 - level)) < _CHANCE
+        scipy.stats.betabinom.cdf(covered.sum(), len(covered), size * level, size * (1 - level))
+        < _CHANCE
     )

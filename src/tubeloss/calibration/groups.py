@@ -3,12 +3,12 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
+from tubeloss.caching import cached_property
 from tubeloss.data.columns import Column
 from tubeloss.maths.checks import Floats, Ints, first_few
 from tubeloss.maths.conformal import rows_needed

@@ -17,8 +17,7 @@ from tubeloss.calibration.scores import HeldOutScores
 from tubeloss.data.target_values import TargetValues
 from tubeloss.maths.checks import Floats, Ints
 from tubeloss.maths.conformal import ROUNDING
-from tubeloss.maths.distributions import Distributions
-from tubeloss.series.anchor import FARTHEST
+from tubeloss.maths.distributions import FARTHEST, Distributions
 from tubeloss.storage.records import stored
 
 # Past the last held-out row, a chance falls by this power of e with each deviation.

@@ -1,12 +1,12 @@
 """The sorted scores of held-out rows, and the thresholds that cover a level of them."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from tubeloss.caching import cached_property
 from tubeloss.calibration.groups import GroupScores
 from tubeloss.data.columns import Column
 from tubeloss.maths.checks import Floats

@@ -44,7 +44,7 @@ def _root(
 
 def info(model: Model) -> None:
     """Describe a model: its target, columns and calibration."""
-    from tubeloss.cli.summary import run_info
+    from tubeloss.cli.info import run_info
 
     run_info(model)
 

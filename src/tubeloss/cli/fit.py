@@ -12,15 +12,15 @@ from tubeloss.cli.giveaways import find_giveaways
 from tubeloss.cli.inputs import known_targets, rows_of, whole_table, without_total
 from tubeloss.cli.options import Roles, Source, check_model_output
 from tubeloss.cli.roles import feature_frame, fit_arguments, resolved
-from tubeloss.cli.summary import (
+from tubeloss.cli.terminal import note, progress
+from tubeloss.data.schema import UnusedColumnWarning
+from tubeloss.descriptions import (
     column_lines,
     forward_lines,
     group_lines,
     held_out_summary,
     new_value_lines,
 )
-from tubeloss.cli.terminal import note, progress
-from tubeloss.data.schema import UnusedColumnWarning
 from tubeloss.maths.checks import check_choice, first_few
 from tubeloss.maths.conformal import check_enough_rows
 

@@ -9,11 +9,11 @@ import pandas as pd
 
 from tubeloss.cli.inputs import whole_table
 from tubeloss.cli.options import Source, check_output, check_report
-from tubeloss.cli.summary import backtest_lines
 from tubeloss.cli.terminal import note, progress
 from tubeloss.data.labels import fold
 from tubeloss.data.schema import Schema
 from tubeloss.data.times import ISO_DATE
+from tubeloss.descriptions import backtest_lines
 from tubeloss.files.dates import gappiness
 from tubeloss.files.numbers import matches
 from tubeloss.files.values import Reader

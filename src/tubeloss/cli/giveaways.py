@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from scipy.stats import rankdata
+import scipy
 
 from tubeloss.maths.checks import Floats
 
@@ -34,7 +34,9 @@ def _has_the_same_order(column: Floats, y: Floats) -> bool:
     present = ~np.isnan(column)
     if present.sum() < _FEWEST_ROWS or np.ptp(column[present]) == 0 or np.ptp(y[present]) == 0:
         return False
-    correlation = np.corrcoef(rankdata(column[present]), rankdata(y[present]))[0, 1]
+    correlation = np.corrcoef(
+        scipy.stats.rankdata(column[present]), scipy.stats.rankdata(y[present])
+    )[0, 1]
     return bool(1 - correlation**2 < _UNEXPLAINED)
 
 

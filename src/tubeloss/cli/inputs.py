@@ -16,6 +16,7 @@ from tubeloss.files.tables import open_table, read_whole
 from tubeloss.files.values import Reader
 from tubeloss.maths.checks import first_few
 from tubeloss.storage.models import load
+from tubeloss.tables.model import open_for_answers
 
 
 @contextmanager
@@ -40,11 +41,13 @@ def whole_table(source: Source, model: Any = None) -> Iterator[Reader]:
         yield Reader(read_whole(conventions.table), conventions)
 
 
-def open_model(path: Path, jobs: int | None) -> Any:
-    model = load(path)
+def open_model(path: Path, jobs: int | None, as_estimator: bool = False) -> Any:
+    """Only an estimator can be saved or sent to a cluster, but it takes longer to import."""
+    model = load(path) if as_estimator else open_for_answers(path)
     if not hasattr(model, "predict_interval"):
         raise ValueError(f"{path} holds a forecaster. Open it in Python with tubeloss.load.")
-    return model.set_params(n_jobs=jobs)
+    model.n_jobs = jobs
+    return model
 
 
 def features_for(model: Any, reader: Reader, target: str | None = None) -> pd.DataFrame:

@@ -31,7 +31,7 @@ def run_predict(
     cluster: Cluster | None,
 ) -> None:
     _check_output(output, model_path, source)
-    model, tally = open_model(model_path, jobs), Tally()
+    model, tally = open_model(model_path, jobs, as_estimator=bool(cluster)), Tally()
     with opened(source, model) as conventions:
         if cluster:
             from tubeloss.cli.cluster import predictions_on

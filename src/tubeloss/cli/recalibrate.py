@@ -8,8 +8,8 @@ import pandas as pd
 
 from tubeloss.cli.inputs import labelled_rows, open_model, rows_of, whole_table
 from tubeloss.cli.options import Source, check_model_output
-from tubeloss.cli.summary import group_lines
 from tubeloss.cli.terminal import note, progress
+from tubeloss.descriptions import group_lines
 from tubeloss.metrics import coverage, mean_width
 from tubeloss.wording import amount, percent
 
@@ -25,7 +25,7 @@ def run_calibrate(
     jobs: int | None,
 ) -> None:
     check_model_output(output, source.path)
-    model = open_model(model_path, jobs)
+    model = open_model(model_path, jobs, as_estimator=True)
     with whole_table(source, model) as reader:
         X, y = labelled_rows(model, reader, target)
         if by is not None:
@@ -47,7 +47,7 @@ def run_update(
     model_path: Path, source: Source, output: Path, target: str | None, jobs: int | None
 ) -> None:
     check_model_output(output, source.path)
-    model = open_model(model_path, jobs)
+    model = open_model(model_path, jobs, as_estimator=True)
     with whole_table(source, model) as reader:
         X, y = labelled_rows(model, reader, target)
     comparison = _compared(model, X, y, lambda: model.update(X, y))

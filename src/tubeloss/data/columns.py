@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from decimal import Decimal
-from functools import cached_property
 from numbers import Real
 from typing import Any, Literal
 
@@ -11,6 +10,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
+from tubeloss.caching import cached_property
 from tubeloss.data.labels import Spellings, labels_of, tidy_labels
 from tubeloss.data.times import ISO_DATE, on_wall_clock, parse_times, zone_name
 from tubeloss.maths.checks import Floats, first_few

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy
 from pandas.api.types import is_list_like
-from scipy.sparse import issparse
-from sklearn.utils.validation import check_array, column_or_1d
 
 from tubeloss.maths.checks import Floats, Ints, as_vectors, first_few
 
@@ -20,7 +19,9 @@ def is_table(X: Any) -> bool:
 def _are_records(X: Any) -> bool:
     """Say whether this is a dict, of one row or of columns, or a list of rows as dicts."""
     first = X[0] if isinstance(X, list | tuple) and X else X
-    return isinstance(first, Mapping) and not issparse(first)  # One sparse format is a dict.
+    return isinstance(first, Mapping) and not scipy.sparse.issparse(
+        first
+    )  # One sparse format is a dict.
 
 
 def collected(X: Any, optional: Iterable[str] = ()) -> Any:
@@ -52,12 +53,14 @@ def as_frame(X: Any) -> pd.DataFrame:
     if isinstance(X, pd.Series) and X.dtype.kind in "OU":  # Texts, for a model that reads them.
         return X.to_frame("0")
     if not is_table(X):
+        from sklearn.utils.validation import check_array
+
         if isinstance(X, list | tuple):
             if not X:
                 raise ValueError("X is an empty list. Give at least one row.")
             X = np.array(X, dtype=object)  # Mixed rows must not all turn into text.
         matrix = check_array(
-            X.toarray() if issparse(X) else X,
+            X.toarray() if scipy.sparse.issparse(X) else X,
             dtype=None,
             ensure_all_finite=False,
             ensure_min_samples=0,
@@ -88,7 +91,11 @@ def as_target(y: Any, n_rows: int) -> tuple[Floats, str | None]:
     name = y.columns[0] if is_table(y) else getattr(y, "name", None)
     name = None if name in (None, "") else str(name)
     label = "The target y" if name is None else f"The target {name!r}"
-    cells = pd.Series(column_or_1d(np.asarray(y), warn=True), copy=False)
+    if (column := np.asarray(y)).ndim != 1 or column.dtype.kind == "c":
+        from sklearn.utils.validation import column_or_1d
+
+        column = column_or_1d(column, warn=True)
+    cells = pd.Series(column, copy=False)
     if len(cells) == 0 or n_rows == 0:
         raise ValueError(f"{label} or its table has no rows.")
     if len(cells) != n_rows:

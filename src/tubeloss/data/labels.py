@@ -3,11 +3,12 @@
 import re
 import unicodedata
 from collections.abc import Collection
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+
+from tubeloss.caching import cached_property
 
 _GUARDED_FORMULAS = ("'=", "'+", "'-", "'@")
 

@@ -2,9 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
-from scipy.spatial import KDTree
+import scipy
 
 from tubeloss.data.rows import sample_of
 from tubeloss.data.schema import Schema
@@ -31,7 +29,7 @@ def find_near_copies(schema: Schema, encoded: Floats, y: Floats) -> Ints | None:
     """
     if len(y) < 2 * _NEIGHBOURS or (points := _ranks(schema, encoded)) is None:
         return None
-    tree = KDTree(points, balanced_tree=False, compact_nodes=False)
+    tree = scipy.spatial.KDTree(points, balanced_tree=False, compact_nodes=False)
     probes = sample_of(np.arange(len(y)), _PROBES, np.random.default_rng(0))
     distance, index = tree.query(points[probes], _NEIGHBOURS + 1, eps=1.0)
     radii = (
@@ -41,8 +39,10 @@ def find_near_copies(schema: Schema, encoded: Floats, y: Floats) -> Ints | None:
         return None
     nearest = tree.query(points, 6, distance_upper_bound=radius + 1e-9)[1]
     rows, ranks = np.nonzero(nearest < len(y))
-    links = coo_array((np.ones(len(rows), bool), (rows, nearest[rows, ranks])), (len(y), len(y)))
-    sets = connected_components(links, directed=False)[1]
+    links = scipy.sparse.coo_array(
+        (np.ones(len(rows), bool), (rows, nearest[rows, ranks])), (len(y), len(y))
+    )
+    sets = scipy.sparse.csgraph.connected_components(links, directed=False)[1]
     is_chain = np.bincount(sets)[sets] > _LARGEST_SET * len(y)
     return np.asarray(pd.factorize(np.where(is_chain, len(y) + np.arange(len(y)), sets))[0])
 

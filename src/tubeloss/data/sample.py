@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import issparse
-from sklearn.utils import _safe_indexing  # Documented as public, despite its name.
+import scipy
 
 from tubeloss.data.columns import Column
 from tubeloss.data.fingerprint import hash_rows
@@ -154,6 +153,8 @@ def find_fold_groups(
 def take_rows(X: Any, index: Ints) -> Any:
     if X is None:
         return None
-    if issparse(X):
+    if scipy.sparse.issparse(X):
         return X.tocsr()[index]
+    from sklearn.utils import _safe_indexing  # Documented as public, despite its name.
+
     return _safe_indexing(X if hasattr(X, "__getitem__") else np.asarray(X), index)

@@ -3,12 +3,12 @@
 import warnings
 from collections.abc import Container, Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import accumulate
 
 import numpy as np
 import pandas as pd
 
+from tubeloss.caching import cached_property
 from tubeloss.data.columns import Column, scale
 from tubeloss.maths.checks import Floats, Ints, Mask, first_few
 from tubeloss.storage.records import stored

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from scipy.stats import spearmanr
+import scipy
 
 from tubeloss.data.columns import Column
 from tubeloss.data.sample import Sample
@@ -33,7 +33,7 @@ def _unlikeliness(column: Column, times: Floats) -> tuple[float, float]:
     times = times[:: 1 + len(times) // _SAMPLE_ROWS]
     times = times[~np.isnan(times)]
     varies = len(times) > 2 and np.ptp(times) > 0
-    order = abs(spearmanr(times, np.arange(len(times))).statistic) if varies else 0
+    order = abs(scipy.stats.spearmanr(times, np.arange(len(times))).statistic) if varies else 0
     return -round(order, 3) if order > _IN_ORDER else 0, -column.centre
 
 

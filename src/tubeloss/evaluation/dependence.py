@@ -7,13 +7,13 @@ exact binomial interval is taken on that (Korn and Graubard, 1998).
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import betaincinv, chdtrc, chdtri, ndtr, ndtri, stdtrit
 
+from tubeloss.caching import cached_property
 from tubeloss.maths.checks import Floats, Ints, Mask
 
 # The p-values under which clusters count: at first, and once rows are known to go together.

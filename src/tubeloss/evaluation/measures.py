@@ -1,12 +1,12 @@
 """What can be counted and averaged over intervals and their true values."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from tubeloss import metrics
+from tubeloss.caching import cached_property
 from tubeloss.maths.checks import Floats, Ints, Mask
 
 _ROWS_FOR_FIFTHS = 100

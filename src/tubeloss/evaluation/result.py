@@ -3,13 +3,13 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
+from tubeloss.caching import cached_property
 from tubeloss.evaluation.clusters import (
     calendar_columns,
     date_columns,

@@ -2,13 +2,13 @@
 
 import warnings
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from tubeloss.caching import cached_property
 from tubeloss.data.times import ISO, parse_times
 from tubeloss.files.cells import MISSING, Cells, is_text
 from tubeloss.files.dates import Cost, likely_formats, order_of

@@ -1,7 +1,7 @@
 """Ridge regression with a Huber loss, refitted without each fold at little cost."""
 
 import numpy as np
-from scipy.linalg import cho_solve
+import scipy
 
 from tubeloss.maths.checks import Floats, Ints, Mask
 
@@ -29,7 +29,9 @@ def huber_ridge(
     for _ in range(_PASSES):
         slope = features.T @ (weight[:, None] * pull * ~is_held) - penalty @ coefficients
         for fold, factor in enumerate(factors):
-            coefficients[:, fold] += cho_solve((factor, False), slope[:, fold], check_finite=False)
+            coefficients[:, fold] += scipy.linalg.cho_solve(
+                (factor, False), slope[:, fold], check_finite=False
+            )
         residual = y[:, None] - features @ coefficients
         counted = weight[:, None] * (is_held if is_held.any() else np.ones_like(is_held))
         bend = np.average(np.abs(residual), weights=counted)

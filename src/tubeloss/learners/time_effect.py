@@ -9,9 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.ndimage import median_filter
+import scipy
 from scipy.special import softmax
-from scipy.stats import qmc
 
 from tubeloss.data.rows import Rows, sample_of
 from tubeloss.learners.additive import additive_basis
@@ -110,7 +109,7 @@ def _effects(rows: Rows, values: Floats, stretch: Ints, rng: np.random.Generator
 
 def _without_spikes(effects: Floats) -> Floats:
     """A stretch far from its neighbours, such as a storm, would pass for a change of level."""
-    usual = median_filter(effects, 7, mode="mirror")
+    usual = scipy.ndimage.median_filter(effects, 7, mode="mirror")
     steps = np.abs(np.diff(effects))
     steps = steps[steps > 0]  # Stretches of zeros say nothing of the usual step.
     reach = 4 * np.median(steps) if len(steps) >= 14 else np.inf
@@ -120,7 +119,7 @@ def _without_spikes(effects: Floats) -> Floats:
 def _posterior(
     times: Floats, effects: Floats, counts: Ints, grid: Floats, length: float
 ) -> tuple[Floats, Floats]:
-    draws = qmc.Sobol(len(_LOWEST), scramble=False).random_base2(_DRAWS_LOG2)
+    draws = scipy.stats.qmc.Sobol(len(_LOWEST), scramble=False).random_base2(_DRAWS_LOG2)
     settings, n = np.exp(_LOWEST + draws * (_HIGHEST - _LOWEST)), len(times)
     # Half of the noise is taken to be the stretch's own, and half to shrink with its rows.
     noise = np.diag(0.5 + 0.5 * np.median(counts) / counts)

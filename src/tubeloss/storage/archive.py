@@ -1,11 +1,8 @@
-"""The model file: a zip of a JSON manifest, ``.npy`` arrays and text. Nothing is pickled."""
+"""A model's state as a JSON manifest, ``.npy`` arrays and text. Nothing is pickled."""
 
-import hashlib
 import io
-import json
 import math
 import os
-import zipfile
 from datetime import timedelta
 from types import SimpleNamespace
 from typing import Any
@@ -13,15 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tubeloss import __version__
-from tubeloss.storage.atomic import replacing
-from tubeloss.storage.migrations import ModelFileError, check_version
+from tubeloss.storage.container import write_zip
 from tubeloss.storage.offsets import built_offset, offset_settings
 from tubeloss.storage.records import require
 
-MAX_UNPACKED_BYTES = 2**30
-_MANIFEST = "manifest.json"
-_MANIFEST_CHECKSUM = "manifest.sha256"
 _PACKED = ("params", "fitted")
 _LONGEST_INLINE_TEXT = 200
 
@@ -29,42 +21,13 @@ _LONGEST_INLINE_TEXT = 200
 def write_archive(path: str | os.PathLike[str], state: dict[str, Any]) -> None:
     """``state`` holds the ``format_version``, the ``kind``, and plain ``params`` and ``fitted``."""
     members: dict[str, bytes] = {}
-    manifest = state | {key: _pack(state[key], members) for key in _PACKED}
-    checksums = {name: _checksum(data) for name, data in members.items()}
-    manifest |= {"format": "tubeloss", "written_by": __version__, "checksums": checksums}
-    members[_MANIFEST] = json.dumps(manifest, allow_nan=False).encode()
-    members[_MANIFEST_CHECKSUM] = _checksum(members[_MANIFEST]).encode()
-    _check_size(path, sum(map(len, members.values())))
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
-        for name, data in members.items():
-            # ZipInfo's fixed date makes equal models equal files.
-            archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED, compresslevel=3)
+    write_zip(path, state | {key: _pack(state[key], members) for key in _PACKED}, members)
 
 
-def read_archive(path: object, archive: zipfile.ZipFile) -> dict[str, Any]:
-    """Verify the checksums, and return the state as it was written."""
-    _check_size(path, sum(member.file_size for member in archive.infolist()))
-    manifest_bytes = archive.read(_MANIFEST)
-    manifest = json.loads(manifest_bytes)
-    if manifest["format"] != "tubeloss":
-        raise ValueError("its manifest is another program's")
-    check_version(manifest["format_version"], path)
-    checksums = {_MANIFEST: archive.read(_MANIFEST_CHECKSUM).decode(), **manifest["checksums"]}
-    members = {name: archive.read(name) for name in checksums}
-    for name, data in members.items():
-        if _checksum(data) != checksums[name]:
-            raise ValueError(f"the checksum of {name} does not match")
+def unpacked(manifest: dict[str, Any], members: dict[str, bytes]) -> dict[str, Any]:
+    """Return the state as it was written."""
     size = sum(map(len, members.values()))
     return manifest | {key: _unpack(manifest[key], members, size) for key in _PACKED}
-
-
-def _check_size(path: object, size: int) -> None:
-    if size > MAX_UNPACKED_BYTES:
-        raise ModelFileError(f"{path} unpacks to {size:,} bytes; the limit for a model is 1 GiB.")
-
-
-def _checksum(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
 
 
 def _pack(value: Any, members: dict[str, bytes]) -> Any:

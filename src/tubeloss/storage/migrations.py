@@ -12,23 +12,10 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr
 
-from tubeloss.storage.records import map_children, require
+from tubeloss.storage.container import check_version
+from tubeloss.storage.records import map_children
 
-FORMAT_VERSION = 5
 Record = SimpleNamespace
-
-
-class ModelFileError(ValueError):
-    """The file is not a model that this release can open."""
-
-
-def check_version(version: int, name: object = "This model") -> None:
-    if version > FORMAT_VERSION:
-        raise ModelFileError(
-            f"{name} has format version {version}, newer than this release's {FORMAT_VERSION}. "
-            "Upgrade tubeloss to open it."
-        )
-    require(version >= 1, "the format version")
 
 
 def migrated(plain: Any, version: int) -> Any:

@@ -1,14 +1,15 @@
 """Save and open estimators. Model files and pickles hold the same plain, versioned state."""
 
 import os
-import zipfile
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 import tubeloss
-from tubeloss.storage.archive import read_archive
-from tubeloss.storage.migrations import ModelFileError, migrated
+from tubeloss.storage.archive import unpacked
+from tubeloss.storage.container import ModelFileError, verified
+from tubeloss.storage.migrations import migrated
 from tubeloss.storage.records import from_plain, require
 
 _ESTIMATORS = {
@@ -28,23 +29,25 @@ def load(path: str | os.PathLike[str]) -> Any:
     ValueError
         If the file is truncated, altered, foreign or from a newer release.
     """
-    with open(path, "rb") as file:
-        try:
-            state = read_archive(path, zipfile.ZipFile(file))
-            if state["kind"] not in _ESTIMATORS:
-                raise ModelFileError(
-                    f"{path} holds a {state['kind']!r} model. Upgrade tubeloss to open it."
-                )
-            estimator = new_estimator(state["kind"])
-            estimator.__setstate__(state)
-            estimator.__init__(**state["params"] | {"n_jobs": None})  # It refuses unknown names.
-            with np.errstate(all="ignore"):
-                require(np.isfinite(estimator._trial_prediction()).all(), "a trial prediction")
-        except (ModelFileError, ImportError, UserWarning):
-            raise
-        except Exception as error:  # Anything at all can be wrong with a stranger's file.
-            message = f"{path} is not a tubeloss model file, or it is damaged ({error})."
-            raise ModelFileError(message) from error
+    return load_with(estimator_of, path)
+
+
+def load_with(build: Callable[[dict[str, Any]], Any], path: str | os.PathLike[str]) -> Any:
+    with verified(path) as (manifest, members):
+        if manifest["kind"] not in _ESTIMATORS:
+            raise ModelFileError(
+                f"{path} holds a {manifest['kind']!r} model. Upgrade tubeloss to open it."
+            )
+        model = build(unpacked(manifest, members))
+        with np.errstate(all="ignore"):
+            require(np.isfinite(model._trial_prediction()).all(), "a trial prediction")
+    return model
+
+
+def estimator_of(state: dict[str, Any]) -> Any:
+    estimator = new_estimator(state["kind"])
+    estimator.__setstate__(state)
+    estimator.__init__(**state["params"] | {"n_jobs": None})  # It refuses unknown names.
     return estimator
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.stats import rankdata
+import scipy
 
 from tubeloss.data.folds import joined_unless_chained
 from tubeloss.data.groups import combined_keys
@@ -73,7 +73,7 @@ def find_entities(schema: Schema, sample: Sample) -> Entities | None:
     rng = np.random.default_rng(0)
     index = sample_of(np.arange(len(sample.rows)), _MOST_ROWS, rng)
     rows, fold_groups, found = sample.rows.take(index), sample.fold_groups[index], []
-    ranks = rankdata(rows.y) / len(rows) - 0.5
+    ranks = scipy.stats.rankdata(rows.y) / len(rows) - 0.5
 
     @cache
     def errors(is_linear: bool) -> Floats:

@@ -12,7 +12,7 @@ from tubeloss.data.schema import Schema
 from tubeloss.maths.checks import Floats, Ints
 from tubeloss.tables.fitted import Fitted
 from tubeloss.tables.given import mixed_rows
-from tubeloss.tables.trainer import usual_rows
+from tubeloss.tables.held_out_rows import usual_rows
 from tubeloss.threads import Workers
 
 AVERAGE = "(average)"

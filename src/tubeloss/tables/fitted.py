@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from tubeloss.caching import cached_property
 from tubeloss.calibration.calibrator import SIDES, Side
 from tubeloss.calibration.forward import Forward
 from tubeloss.calibration.groups import GroupScores

@@ -12,9 +12,9 @@ from tubeloss.data.sample import Features
 from tubeloss.data.target_values import TargetValues
 from tubeloss.maths.checks import Floats
 from tubeloss.tables.fitted import Fitted
+from tubeloss.tables.held_out_rows import blank_route, reserve_of, usual_rows
 from tubeloss.tables.routes import Route
 from tubeloss.tables.shared_errors import fit_shared_errors
-from tubeloss.tables.trainer import blank_route, reserve_of, usual_rows
 from tubeloss.threads import Workers
 
 # Enough for any level up to 99%.

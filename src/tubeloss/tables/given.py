@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.utils import _safe_indexing
 
 from tubeloss.data.inputs import as_frame, collected, is_table
 from tubeloss.data.labels import labels_of
@@ -55,6 +54,8 @@ class NumericTable:
 
 def as_given(X: Any, schema: Schema) -> Any:
     """Return a table with the training columns, in their order and with their labels' spellings."""
+    from sklearn.utils import _safe_indexing
+
     X = collected(X)
     if not (is_table(X) and schema.is_named):
         return _with_known_spellings(X, schema)

@@ -1,11 +1,11 @@
 """From the rows that a user gives to their predictions and intervals."""
 
 import warnings
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
-from sklearn.utils.validation import check_is_fitted
 
 from tubeloss.calibration.calibrator import Side
 from tubeloss.data.fingerprint import hash_rows
@@ -16,12 +16,18 @@ from tubeloss.data.schema import Schema, UnseenCategoryWarning, require_columns
 from tubeloss.maths.checks import Floats, Ints, Mask, first_few
 from tubeloss.tables.fitted import Fitted
 from tubeloss.tables.parts import Part
-from tubeloss.tables.training import TableTraining
 from tubeloss.threads import start_workers
 from tubeloss.wording import shown
 
 
-class TableIntervals(TableTraining):
+class TableIntervals:
+    # The encoded columns that tell one row from another.
+    _identity: ClassVar[slice] = slice(None)
+    confidence_level: float
+    limits: Any
+    n_jobs: int | None
+    fitted_: Fitted
+
     def predict(self, X: Any) -> Floats:
         """Return each row's expected value. On very skewed data it can lie outside its interval."""
         return self._fitted.prediction(self._parts(self._features(X, with_groups=False)))
@@ -40,6 +46,40 @@ class TableIntervals(TableTraining):
                 self.fitted_.parts(features, workers), level, side, workers
             )
 
+    def predict_frame(
+        self,
+        X: Any,
+        confidence_level: float | Iterable[float] | None = None,
+        side: Side = "both",
+        flag_far: bool = False,
+    ) -> pd.DataFrame:
+        """Return the columns ``prediction``, ``lower`` and ``upper``, with ``X``'s index.
+
+        Parameters
+        ----------
+        confidence_level : float or list of float, optional
+            A list gives a pair for each level: ``lower_80``, ``upper_80`` and so on.
+        side : {"both", "upper", "lower"}
+            One side gives only that bound, such as "at most this, 95% of the time".
+        flag_far : bool
+            Add ``far_outside``: the columns in which a row lies far outside the training rows or
+            holds a label, an entity or a blank that they lacked; "" if there are none.
+        """
+        is_list = np.ndim(confidence_level) > 0  # type: ignore[arg-type]
+        asked: Any = confidence_level if is_list else [confidence_level]
+        levels = sorted({self.check_level(level, side) for level in asked})
+        fitted, features = self._fitted, self._features(X)
+        parts = self._parts(features)
+        columns: dict[str, Any] = {"prediction": fitted.prediction(parts)}
+        for level in levels:
+            bounds = fitted.interval(parts, level, side).T
+            for name, bound in zip(["lower", "upper"], bounds, strict=True):
+                if side in ("both", name):
+                    columns[f"{name}_{level * 100:.10g}" if is_list else name] = bound
+        if flag_far:
+            columns["far_outside"] = self._far_columns(X, features)
+        return pd.DataFrame(columns, index=X.index if isinstance(X, pd.DataFrame) else None)
+
     def check_level(self, confidence_level: float | None = None, side: Side = "both") -> float:
         """Return the level, or raise the error that asking for its intervals would."""
         asked = self.confidence_level if confidence_level is None else confidence_level
@@ -48,8 +88,17 @@ class TableIntervals(TableTraining):
     @property
     def _fitted(self) -> Fitted:
         if not hasattr(self, "fitted_"):  # scikit-learn's check is slow beside one row's work.
+            from sklearn.utils.validation import check_is_fitted
+
             check_is_fitted(self)
         return self.fitted_
+
+    def _encode(self, schema: Schema, frame: pd.DataFrame, rows: Ints | None = None) -> Floats:
+        return schema.encode(frame, rows, warn=False)
+
+    def _as_given(self, X: Any, schema: Schema) -> Any:
+        """Return what the learner needs of ``X`` besides its encoding."""
+        return None
 
     def _collected(self, X: Any) -> Any:
         """Records may leave out the columns that had blanks in training."""
@@ -78,6 +127,18 @@ class TableIntervals(TableTraining):
     def _parts(self, features: Features) -> list[Part]:
         with start_workers(self.n_jobs) as workers:
             return self.fitted_.parts(features, workers)
+
+    def _far_columns(self, X: Any, features: Features) -> Any:
+        fitted, encoded, named = self.fitted_, features.encoded, np.full(len(features), "", object)
+        is_named = fitted.support.is_far(fitted.schema, encoded) | fitted.is_new(
+            self._frame(X), encoded
+        )
+        for i in np.flatnonzero(is_named.any(axis=0)):
+            rows = is_named[:, i]
+            named[rows] = (
+                np.where(named[rows] == "", "", named[rows] + ", ") + fitted.schema.used[i].name
+            )
+        return named
 
     def _hashes(self, features: Features, y: Floats) -> Ints:
         standard = self.fitted_.target.standardise(y)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import f_oneway, rankdata
+import scipy
 
 from tubeloss.calibration.forward import Drift, Forward, Period, Remoteness, falls_short
 from tubeloss.calibration.quantiles import QuantileCalibrator
@@ -24,9 +24,10 @@ from tubeloss.learners.time_effect import fit_time_effect
 from tubeloss.maths.bands import Bands
 from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.tables.entities import Entities
+from tubeloss.tables.held_out_rows import usual_rows
 from tubeloss.tables.routes import Route
 from tubeloss.tables.shared_errors import error_units
-from tubeloss.tables.trainer import Trainer, Trial, is_unshared, usual_rows
+from tubeloss.tables.trainer import Trainer, Trial, is_unshared
 from tubeloss.tables.views import View
 
 logger = logging.getLogger(__name__)
@@ -249,12 +250,12 @@ def _ends(times: Floats, count: int) -> Floats:
 def _varies_with_time(sample: Sample, timeline: Column, rng: np.random.Generator) -> bool:
     """Say whether the errors of a model without dates, or their sizes, differ between stretches."""
     times = sample.rows.X[:, sample.schema.positions[timeline.name]]
-    ranks = rankdata(sample.y) / len(sample.y)
+    ranks = scipy.stats.rankdata(sample.y) / len(sample.y)
     view = View(np.r_[*find_clocks(sample.schema, sample.rows.X, timeline)])
     errors = ranks - rough_fit(view.of_sample(sample).rows, ranks[:, None], rng)[:, 0]
     with warnings.catch_warnings(action="ignore"):  # Constant errors give NaN, which means no.
         chances = [
-            f_oneway(*(values[stretch == i] for i in np.unique(stretch))).pvalue
+            scipy.stats.f_oneway(*(values[stretch == i] for i in np.unique(stretch))).pvalue
             for count in (4, min(_STRETCHES, len(times) // 10))
             for stretch in [np.searchsorted(_ends(times, count), times)]
             for values in (errors, np.abs(errors))

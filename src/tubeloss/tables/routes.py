@@ -6,12 +6,12 @@ that are both can have one of their own.
 
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from tubeloss.caching import cached_property
 from tubeloss.calibration.calibrator import Calibrator
 from tubeloss.calibration.forward import Drift
 from tubeloss.calibration.held_out import HeldOut

@@ -7,8 +7,7 @@ that is. What is left may still go together among the rows of one date, label or
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from scipy.optimize import nnls
-from scipy.sparse import csr_array
+import scipy
 
 from tubeloss.data.outliers import find_outliers, typing_errors
 from tubeloss.data.rows import Rows, sample_of
@@ -57,7 +56,9 @@ class SharedErrors:
         for rows in np.array_split(np.arange(len(units)), 1 + len(units) // 4096):
             features = self.bias.features(encoded[rows]) if self.bias else np.ones((len(rows), 1))
             present, place = np.unique(group[rows], return_inverse=True)
-            sums[present] += csr_array((units[rows], (place, np.arange(len(rows))))) @ features
+            sums[present] += (
+                scipy.sparse.csr_array((units[rows], (place, np.arange(len(rows))))) @ features
+            )
         variance = ((sums @ self.covariance) * sums).sum(axis=1)
         variance += sum(each.variance(keyed, units, group, count) for each in self.clusters)
         size, total, squares = (np.bincount(group, units**power, count) for power in (0, 1, 2))
@@ -137,7 +138,7 @@ def _with_clusters(
         overlap = np.array([[pairs(first, second) for second in kept] for first in kept])
         root = np.linalg.cholesky(overlap + 1e-6 * np.diag(np.diag(overlap)))
         products = [pair_sums(codes, errors * weight)[0] for codes in kept]
-        covariances[best] = nnls(root.T, np.linalg.solve(root, products))[0]
+        covariances[best] = scipy.optimize.nnls(root.T, np.linalg.solve(root, products))[0]
     if evidence(groups) > _EVIDENCE:
         explained = sum(covariances[i] * pairs(tried[i][1], groups) for i in best)
         left = pair_sums(groups, errors * weight)[0] - explained

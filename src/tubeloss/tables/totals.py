@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array
+import scipy
 from scipy.special import ndtr, stdtrit
 
 from tubeloss.calibration.quantiles import Ranks
@@ -67,7 +67,9 @@ def total_quantiles(
             # Rows that stand for others lend their variance, and not their mean.
             draws += (weight[rows, None] - 1) * (draws - mean[rows, None])
             places = group[rows] - sums[0], np.arange(len(rows))
-            totals += csr_array((np.ones(len(rows)), places), (len(sums), len(rows))) @ draws
+            totals += (
+                scipy.sparse.csr_array((np.ones(len(rows)), places), (len(sums), len(rows))) @ draws
+            )
         totals += np.bincount(group, mean * (weight == 0))[sums, None]
         even = (np.arange(n_draws) + 0.5) / n_draws
         error = np.outer(shared.model[sums], rng.permutation(stdtrit(_FREEDOM, even)))

@@ -1,10 +1,9 @@
 """Fit one route: learn a tube, extend it to bands, and calibrate those on held-out rows."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from operator import itemgetter
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
@@ -13,13 +12,10 @@ from tubeloss.calibration.calibrator import Calibrator
 from tubeloss.calibration.grid import Grid
 from tubeloss.calibration.held_out import HeldOut, check_held_out
 from tubeloss.calibration.limits import Limits
-from tubeloss.calibration.novelty import Reserve
-from tubeloss.calibration.quantiles import QuantileCalibrator
 from tubeloss.data.columns import Column
 from tubeloss.data.groups import take_labels
 from tubeloss.data.outliers import typing_errors
-from tubeloss.data.sample import Features, Sample
-from tubeloss.data.schema import Schema
+from tubeloss.data.sample import Sample
 from tubeloss.data.support import NEW_LABEL, USUAL, Support
 from tubeloss.data.target_values import TargetValues
 from tubeloss.learners.base import Learned, LossSettings
@@ -32,13 +28,11 @@ from tubeloss.maths.bands import Bands, thinnest_half
 from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.maths.conformal import conformal_quantile, rows_needed
 from tubeloss.maths.distributions import Distributions
+from tubeloss.tables.held_out_rows import blank_route, reserve_of, usual_rows
 from tubeloss.tables.routes import Predictor, Route
 from tubeloss.tables.shared_errors import fit_shared_errors
 from tubeloss.tables.views import View
 from tubeloss.threads import Workers
-
-# Rows that were new to their fold's model are left to `novelty.py`, if this many others remain.
-_FEWEST_USUAL_ROWS = 100
 
 
 class Trial(NamedTuple):
@@ -168,17 +162,6 @@ class Trainer:
         return learn(self.settings.delta), self.settings.delta
 
 
-def blank_route(grid: Grid, values: TargetValues, limits: Limits) -> Route:
-    """Return a route that can score rows, and is then calibrated with `Route.refit`."""
-    calibrator = Calibrator(np.empty(0), limits, grid)
-    return Route(None, calibrator, QuantileCalibrator(np.empty(0), values), None, None, None)
-
-
-def usual_rows(is_unusual: Any) -> Ints:
-    usual = np.flatnonzero(~is_unusual)
-    return usual if len(usual) >= _FEWEST_USUAL_ROWS else np.arange(len(is_unusual))
-
-
 def is_unshared(
     scored: Sample, training: Sample, key: Callable[[Floats], Floats], is_cross: bool
 ) -> Mask:
@@ -188,24 +171,3 @@ def is_unshared(
         groups = pd.Series(training.fold_groups).groupby(trained, sort=False)
         trained = groups.min().index[groups.min() != groups.max()].to_numpy()
     return ~(pd.Index(values).isin(trained) | np.isnan(values))
-
-
-def reserve_of(
-    features: Features,
-    y: Floats,
-    bands: Bands,
-    novelty: Ints,
-    route: Route,
-    schema: Schema,
-    level: float,
-) -> Reserve | None:
-    """A label that was new to its fold's model is made new to the final one too."""
-    if all(c.kind == "text" for c in schema.used) or not route.calibrators[0].reaches(level):
-        return None
-    with warnings.catch_warnings(action="ignore"):
-        ratios = route.group_ratios(features.calibration_group, level)
-    reserve = Reserve.of(features, y, bands, novelty, np.broadcast_to(ratios, (2, len(y))))
-    encoded = reserve.encoded.copy()
-    for i in np.flatnonzero((reserve.novelty == NEW_LABEL).any(axis=0)):
-        encoded[reserve.novelty[:, i] == NEW_LABEL, schema.places[i]] = schema.used[i].unseen_code
-    return replace(reserve, encoded=encoded)

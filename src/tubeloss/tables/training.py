@@ -20,11 +20,12 @@ from tubeloss.estimator import TubeEstimator
 from tubeloss.learners.base import Learned, LossSettings
 from tubeloss.learners.distribution.regression import TreeBooster
 from tubeloss.learners.plans import LARGE_TABLE
-from tubeloss.maths.checks import Floats, Ints
+from tubeloss.maths.checks import Ints
 from tubeloss.maths.conformal import rows_needed
 from tubeloss.tables.entities import Entities
 from tubeloss.tables.fitted import Fitted
 from tubeloss.tables.later import LaterRows
+from tubeloss.tables.model import TableModel
 from tubeloss.tables.new_entities import entity_routes
 from tubeloss.tables.routes import Route
 from tubeloss.tables.samples import Encoder, make_samples, support_of
@@ -38,12 +39,9 @@ _FEWEST_FOLD_ROWS = 30
 _SHAPE_TREES = 24
 
 
-class TableTraining(TubeEstimator, ABC):
+class TableTraining(TableModel, TubeEstimator, ABC):
     _cross_up_to: ClassVar[int] = LARGE_TABLE
-    # The encoded columns that tell one row from another.
-    _identity: ClassVar[slice] = slice(None)
     calibration: str
-    fitted_: Fitted
 
     @abstractmethod
     def _learn(
@@ -54,16 +52,9 @@ class TableTraining(TubeEstimator, ABC):
     def _infer_schema(self, frame: pd.DataFrame, is_named: bool, rows: Ints) -> Schema:
         return Schema.infer(frame, is_named, rows if len(rows) < len(frame) else slice(None))
 
-    def _encode(self, schema: Schema, frame: pd.DataFrame, rows: Ints | None = None) -> Floats:
-        return schema.encode(frame, rows, warn=False)
-
     def _most_rows(self, n_rows: int, method: str) -> int:
         """Return how many of the rows the learner can make use of."""
         return n_rows
-
-    def _as_given(self, X: Any, schema: Schema) -> Any:
-        """Return what the learner needs of ``X`` besides its encoding."""
-        return None
 
     def _tree_booster(self, rng: np.random.Generator, workers: Workers) -> TreeBooster | None:
         """Return what boosts trees for the mean, if this estimator may load LightGBM."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize
+import scipy
 
 from tubeloss.maths.checks import Floats
 from tubeloss.storage.records import stored
@@ -54,7 +54,9 @@ class LogLinear:
         # Uncertainty features get non-negative slopes: a negative one comes from leaky folds.
         # The intercept's limits keep the scale above zero where most errors are exactly zero.
         limits = [*[(0, 5)] * len(mean), (-8, 8)]
-        beta = minimize(cost, np.zeros(len(ridge)), jac=True, bounds=limits, tol=1e-6).x
+        beta = scipy.optimize.minimize(
+            cost, np.zeros(len(ridge)), jac=True, bounds=limits, tol=1e-6
+        ).x
         slopes = beta[:-1] / spread
         return cls(lowest, highest, slopes, float(beta[-1] - mean @ slopes + np.log(unit)))
 

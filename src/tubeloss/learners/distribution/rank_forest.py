@@ -5,11 +5,11 @@ to one side, or that fall in two heaps.
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from tubeloss.caching import cached_property
 from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.storage.records import require, stored
 from tubeloss.threads import Workers

@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, Protocol
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve, solve_triangular
-from scipy.optimize import minimize
+import scipy
 from scipy.special import expit
 
 from tubeloss.data.folds import Folds
@@ -134,15 +133,15 @@ def _fit_additive(
         root = np.linalg.cholesky((design * curvature).T @ design + np.diag(penalty))
 
         def cost(point: Floats) -> tuple[float, Floats]:
-            beta = solve_triangular(root.T, point)
+            beta = scipy.linalg.solve_triangular(root.T, point)
             output = design @ beta[:, None]
             total = loss.losses(output, index).sum() + penalty @ beta**2 / 2
-            return total, solve_triangular(
+            return total, scipy.linalg.solve_triangular(
                 root, gradient(output)[0][:, 0] @ design + penalty * beta, lower=True
             )
 
-        beta = solve_triangular(
-            root.T, minimize(cost, beta, jac=True, method="L-BFGS-B", tol=1e-6).x
+        beta = scipy.linalg.solve_triangular(
+            root.T, scipy.optimize.minimize(cost, beta, jac=True, method="L-BFGS-B", tol=1e-6).x
         )
     # One Newton step without each fold comes very near to a refit.
     slope, curvature = gradient(design @ beta[:, None])
@@ -152,7 +151,10 @@ def _fit_additive(
     for held, part in zip(is_held[index].T, parts, strict=True):
         by_fold.append(
             beta
-            - cho_solve(cho_factor(system - part), slope[:, 0] * ~held @ design + penalty * beta)
+            - scipy.linalg.cho_solve(
+                scipy.linalg.cho_factor(system - part),
+                slope[:, 0] * ~held @ design + penalty * beta,
+            )
         )
     coefficients = np.column_stack(by_fold)
     output = Workers().map_rows(lambda X: basis.features(X) @ coefficients, rows.X)[is_held]

@@ -22,8 +22,7 @@ from tubeloss.learners.distribution.rank_forest import (
 from tubeloss.learners.distribution.two_part import find_point_mass
 from tubeloss.maths.bands import Bands
 from tubeloss.maths.checks import Floats, Ints, Mask
-from tubeloss.maths.distributions import Distributions
-from tubeloss.series.anchor import FARTHEST
+from tubeloss.maths.distributions import FARTHEST, Distributions
 from tubeloss.storage.records import require, stored
 from tubeloss.threads import Workers
 

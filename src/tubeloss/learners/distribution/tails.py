@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.optimize import minimize
+import scipy
 from scipy.special import expit
 
 from tubeloss.learners.distribution.two_part import Mixture
@@ -119,5 +119,5 @@ def _fit_slopes(excess: Floats, features: Floats, cap: Floats, miss: float) -> F
         return loss / n, pull @ design + 2 * _RIDGE * away / n
 
     limits = [(least, None), *[(0, None)] * (len(start) - 1)]
-    slopes = minimize(cost, start, jac=True, bounds=limits, tol=1e-5).x
+    slopes = scipy.optimize.minimize(cost, start, jac=True, bounds=limits, tol=1e-5).x
     return np.where(units > 1e-200, slopes * length / units, 0)

@@ -1,13 +1,11 @@
-"""A model in words, for `fit`, `calibrate`, `forecast` and `info`."""
+"""A fitted model, or its backtest, in words."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tubeloss.calibration.groups import fewest_rows
 from tubeloss.maths.checks import first_few
-from tubeloss.storage.models import load
 from tubeloss.wording import amount, percent
 
 _KIND_LABELS = {
@@ -26,10 +24,9 @@ _METHODS = {
 }
 
 
-def run_info(path: Path) -> None:
-    model = load(path)
+def description(model: Any) -> list[str]:
     is_table = hasattr(model, "predict_interval")
-    print("\n".join([" ".join(repr(model).split()), *(_table if is_table else _forecaster)(model)]))
+    return [" ".join(repr(model).split()), *(_table if is_table else _forecaster)(model)]
 
 
 def column_lines(model: Any, limit: int = 8) -> list[str]:

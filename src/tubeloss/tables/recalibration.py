@@ -1,0 +1,71 @@
+"""The two ways in which labelled rows change a fitted table model."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+from tubeloss.calibration.limits import resolve_limits
+from tubeloss.data.fingerprint import Fingerprint
+from tubeloss.data.groups import as_calibration_groups
+from tubeloss.data.inputs import as_target
+from tubeloss.tables.fresh import recalibrated
+from tubeloss.tables.intervals import TableIntervals
+from tubeloss.tables.updating import updated
+from tubeloss.threads import start_workers
+
+
+class TableRecalibration(TableIntervals):
+    def conformalize(self, X: Any, y: Any, calibrate_by: Any = None) -> Self:
+        """Replace the calibration with a split-conformal one on fresh rows.
+
+        ``calibrate_by`` is as in `fit`; by default it stays what it was.
+        """
+        fitted, features = self._fitted, self._features(X, with_groups=calibrate_by is None)
+        values, _ = as_target(y, len(features.encoded))
+        hashes = self._hashes(features, values)
+        if fitted.fingerprint.recognises(hashes):
+            raise ValueError(
+                "These rows include training rows, on which errors are too small. "
+                "Calibration needs rows that the model has never seen."
+            )
+        by = fitted.calibration_groups.column if fitted.calibration_groups else None
+        if calibrate_by is not None:
+            by, labels = as_calibration_groups(calibrate_by, self._frame(X), fitted.schema.is_named)
+            features = replace(features, calibration_group=labels)
+        limits = resolve_limits(self.limits, min(fitted.target.lowest, values.min()))
+        with start_workers(self.n_jobs) as workers:
+            routes = recalibrated(
+                replace(fitted, recent=None), features, values, limits, by, workers
+            )
+        self.fitted_ = replace(
+            fitted,
+            limits=limits,
+            method="fresh",
+            routes=routes,
+            fresh_fingerprint=Fingerprint.of(hashes),
+            recent=None,
+        )
+        return self
+
+    def update(self, X: Any, y: Any) -> Self:
+        """Take in later rows with known values, so that the intervals follow any drift.
+
+        Call it with each new batch, such as a week's rows. The model is not trained again. Its
+        calibration is pooled with the recent errors, and a lasting bias is taken out.
+        """
+        fitted, features = self._fitted, self._features(X)
+        if fitted.method == "none":
+            raise ValueError(
+                "With calibration='none' there is nothing to update. Conformalize first."
+            )
+        values, _ = as_target(y, len(features))
+        if fitted.has_seen(hashes := self._hashes(features, values)):
+            raise ValueError(
+                "These rows include some that the model was fitted, calibrated or updated on. "
+                "Give each row once."
+            )
+        # The floor may have gone with an earlier update.
+        lowest = min(fitted.target.lowest, values.min(), fitted.limits[0])
+        with start_workers(self.n_jobs) as workers:
+            limits = resolve_limits(self.limits, lowest)
+            self.fitted_ = updated(fitted, features, values, hashes, limits, workers)
+        return self
