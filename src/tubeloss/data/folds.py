@@ -60,6 +60,10 @@ class Folds:
         first = used[1 + np.argmin(np.abs(tail_shares[1:] - share))]
         return Folds(np.where(self.ids >= first, self.ids - first, _TRAINING))
 
+    def within_training(self, groups: Ints, rng: np.random.Generator) -> "Folds":
+        """Return folds of the `training` rows alone, in which each is held out in turn."""
+        return Folds.at_random(groups[self.training], rng) if self.is_holdout else self
+
     def masks(self, k: int) -> Mask:
         """Return a column for each of up to ``k`` folds, true in that fold's rows."""
         merged = self.ids % k
@@ -101,6 +105,11 @@ def joined_unless_chained(first: Ints, second: Ints) -> Ints:
     links = coo_array((np.ones(len(first), bool), (first, offset + second)), shape=(size, size))
     joined = np.asarray(connected_components(links, directed=False)[1][first])
     return joined if joined.max() >= max(first.max() // 2, 2) else first
+
+
+def renumbered(keys: Ints) -> Ints:
+    """Number the distinct keys from 0, several times faster than sorting them would."""
+    return np.asarray(pd.factorize(keys)[0])
 
 
 def few_of_each(groups: Ints, wanted: int = 100) -> Ints:

@@ -1,6 +1,7 @@
 """Encoded training rows, as every learner takes them."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
@@ -39,6 +40,12 @@ class Rows:
             self.is_outlier[index],
             self.is_copy[index],
         )
+
+    @classmethod
+    def joined(cls, parts: Sequence["Rows"]) -> "Rows":
+        names = [field.name for field in fields(cls) if field.name != "categorical"]
+        columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+        return replace(parts[0], **columns)
 
     def with_numbers(self, X: Floats) -> "Rows":
         """``X`` has further columns of numbers in front of these rows' own."""

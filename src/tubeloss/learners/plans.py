@@ -1,13 +1,20 @@
 """How much work each stage gets, by preset and number of rows.
 
 The figures are where, on the tables of `benchmarks/`, more time stopped narrowing the intervals.
+They are limits, within which held-out rows set the effort, and they grow smoothly with the rows.
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
 
 PRESETS = ("default", "fast")
-# Above this many rows, one holdout is as telling as folds and far cheaper.
+# Above this many rows, a tenth is enough to calibrate on, and the exact guarantee costs little.
 LARGE_TABLE = 50_000
+# Above this many, one holdout is as telling as folds and far cheaper.
+HOLDOUT_ROWS = 100_000
+_SAMPLE_CELLS, _SAMPLE_ROWS = 5_000_000, (200_000, 400_000)
 
 
 @dataclass(frozen=True)
@@ -27,6 +34,8 @@ class Boosting:
     screened_columns: int = 24
     # The rows from which the bins' edges are found.
     bin_rows: int = 20_000
+    # A round pays for its time if it cuts the held-out loss by this share.
+    least_gain: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -56,70 +65,87 @@ class Plan:
     kept_metrics: int | None = None
     # Ridge models hold their feature matrix whole, and sample rows to keep it this small.
     ridge_cells: int = 12_000_000
+    crosses: int = 0
+
+    @property
+    def later_trees(self) -> Boosting:
+        """For a shard of spare rows, where what is left to learn is fainter."""
+        return replace(self.centre, rounds=self.centre.rounds // 2, rate=self.centre.rate * 0.7)
 
 
-def rows_worth_fitting(n_rows: int) -> int:
-    """A few thousand leaves gain little from more rows than this."""
-    return max(200_000, n_rows // 4)
+def sample_size(n_columns: int) -> int:
+    """Return the rows that every stage learns from. Only the centre's trees go on with more."""
+    return int(np.clip(_SAMPLE_CELLS // max(n_columns, 1), *_SAMPLE_ROWS))
 
 
 def make_plan(preset: str, n_rows: int, needs_folds: bool) -> Plan:
     plan = {"default": _default, "fast": _fast, "forward": _forward}[preset](n_rows)
-    if n_rows > LARGE_TABLE and not needs_folds:
-        return replace(plan, holdout=0.3, bounds_folds=1, neighbour_gain=0.05)
-    return plan
+    if n_rows <= HOLDOUT_ROWS or needs_folds:
+        return plan
+    return replace(
+        plan,
+        holdout=_between(n_rows, {HOLDOUT_ROWS: 0.3, 300_000: 0.2}),
+        bounds_folds=1,
+        # A coarse smoother, which is refined if it earns its weight.
+        landmarks=min(plan.landmarks, 128),
+        ridge_cells=min(plan.ridge_cells, 2_500_000),
+    )
+
+
+def _between(n_rows: int, points: dict[int, float]) -> float:
+    """Interpolate on the log of the rows, and stay level beyond the first and last points."""
+    return float(np.interp(np.log(n_rows), np.log(list(points)), list(points.values())))
+
+
+def _whole(n_rows: int, points: dict[int, float]) -> int:
+    return round(_between(n_rows, points))
 
 
 def _default(n_rows: int) -> Plan:
-    plan = Plan(
+    share, count = partial(_between, n_rows), partial(_whole, n_rows)
+    is_small, bounds_rate = n_rows < 4000, share({20_000: 0.1, 200_000: 0.2})
+    return Plan(
         centre=Boosting(
-            250,
-            0.12,
-            leaves=31,
-            leaf_rows=10,
-            bins=255,
+            count({10_000: 250, 50_000: 400, 200_000: 1000}),
+            share({20_000: 0.12, 200_000: 0.22}),
+            leaves=count({2500: 12, 5000: 31, 20_000: 31, 200_000: 64}),
+            leaf_rows=max(_leaf_rows(n_rows), count({20_000: 0, 200_000: 30})),
+            bins=count({2500: 127, 5000: 255}),
             ridge=0.5,
             block=10,
             evidence=0.3,
             screened_columns=48,
+            least_gain=share({10_000: 0, 200_000: 1.5e-4}),
         ),
-        scale=Boosting(100, 0.1, leaves=12, leaf_rows=30, ridge=10.0),
-        tube=Boosting(60, 0.1, leaves=8, leaf_rows=40, ridge=10.0),
+        scale=Boosting(100, bounds_rate, leaves=12, leaf_rows=30, ridge=10.0),
+        tube=Boosting(60, bounds_rate, leaves=8, leaf_rows=40, ridge=10.0),
+        tree_folds=10 if n_rows < 1500 else 5 if n_rows < 2500 else 4,
+        refit_folds=10 if is_small else 1,
+        metric_folds=4 if is_small else 2,
+        kept_metrics=None if is_small else 1,
+        metric_steps=count({1200: 60, 2000: 100, 50_000: 100, 200_000: 150}),
+        metric_batch=count({1200: 128, 2000: 160, 50_000: 160, 200_000: 224}),
+        landmarks=count({1200: 400, 2000: 600}),
+        neighbour_gain=share({4000: 0, 5000: 0.01, 50_000: 0.01, 200_000: 0.03}),
+        crosses=8,
     )
-    if n_rows < 4000:
-        small_trees = replace(plan.centre, leaves=12, bins=127, leaf_rows=_leaf_rows(n_rows))
-        plan = replace(plan, centre=small_trees, metric_folds=4, refit_folds=10)
-    else:
-        plan = replace(plan, neighbour_gain=0.01, kept_metrics=1)
-    if n_rows < 1500:
-        plan = replace(plan, tree_folds=10, metric_steps=60, metric_batch=128, landmarks=400)
-    if n_rows > LARGE_TABLE:
-        plan = replace(
-            plan,
-            centre=replace(plan.centre, rounds=100, rate=0.22, leaves=40, leaf_rows=30),
-            scale=replace(plan.scale, rounds=30, rate=0.25),
-            tube=replace(plan.tube, rounds=15, rate=0.25),
-            landmarks=128,
-            ridge_cells=2_500_000,
-            metric_steps=150,
-            metric_batch=224,
-        )
-    return plan
 
 
 def _fast(n_rows: int) -> Plan:
     few_trees = Boosting(5, 0.4, leaves=8, leaf_rows=30, bins=31, ridge=10.0)
-    plan = Plan(
+    growth = _between(n_rows, {20_000: 0, 100_000: 1})
+    rounds = 30 + round(10 * growth)
+    return Plan(
         centre=Boosting(
-            30,
+            rounds,
             0.3,
-            leaves=12,
+            leaves=12 + round(19 * growth),
             leaf_rows=_leaf_rows(n_rows),
             ridge=0.5,
-            block=30,
+            block=rounds,
             screened_columns=48,
         ),
-        scale=replace(few_trees, rounds=0),
+        scale=replace(few_trees, rounds=few_trees.block * round(2 * growth)),
         tube=few_trees,
         mean=replace(few_trees, rounds=15, evidence=1.5),
         tree_folds=2,
@@ -131,10 +157,6 @@ def _fast(n_rows: int) -> Plan:
         neighbours=0,
         ridge_cells=250_000,
     )
-    if n_rows > LARGE_TABLE:
-        centre = replace(plan.centre, rounds=40, leaves=31, block=20)
-        plan = replace(plan, centre=centre, scale=replace(few_trees, rounds=10))
-    return plan
 
 
 def _forward(n_rows: int) -> Plan:

@@ -77,7 +77,7 @@ def fit_target_encoding(
     if len(columns) == 0:
         return None, rows
     train = folds.training
-    fold = Folds.at_random(groups[train], rng).ids if folds.is_holdout else folds.ids
+    fold = folds.within_training(groups, rng).ids
     y = np.clip(rows.y[train], *np.quantile(rows.y[train], [0.002, 0.998]))
     weight = (rows.weight * ~rows.is_copy)[train] + 1e-12
     y = _unexplained(rows, train, y, columns, rng)

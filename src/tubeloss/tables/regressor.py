@@ -6,17 +6,18 @@ import numpy as np
 from sklearn.frozen import FrozenEstimator
 
 from tubeloss.data.folds import Folds
-from tubeloss.data.rows import Rows
-from tubeloss.data.sample import Sample
+from tubeloss.data.rows import Rows, new_seed
+from tubeloss.data.sample import Labelled, Sample
 from tubeloss.data.schema import Schema
+from tubeloss.data.spare import RowsInMemory, SpareRows, has_near_copies
 from tubeloss.learners.base import Learned, LossSettings
 from tubeloss.learners.bounds.tube import BoundsLearner
 from tubeloss.learners.default import fit_default_model
 from tubeloss.learners.distribution.regression import TreeBooster
 from tubeloss.learners.objectives import Objective
-from tubeloss.learners.plans import LARGE_TABLE, PRESETS, make_plan, rows_worth_fitting
+from tubeloss.learners.plans import HOLDOUT_ROWS, PRESETS, make_plan, sample_size
 from tubeloss.learners.trees import Forest, boost
-from tubeloss.maths.checks import Floats, check_choice
+from tubeloss.maths.checks import Floats, Ints, check_choice
 from tubeloss.tables.base import BaseTubeRegressor
 from tubeloss.tables.given import as_given
 from tubeloss.tables.wrapped import fit_wrapped_tube
@@ -95,8 +96,8 @@ class TubeRegressor(BaseTubeRegressor):
         self, sample: Sample, settings: LossSettings, rng: np.random.Generator, workers: Workers
     ) -> Learned:
         check_choice("preset", self.preset, PRESETS)
-        train_remotely = self._remote_tree_trainer(sample)
-        n_rows = max(len(sample.rows), LARGE_TABLE + 1) if train_remotely else len(sample.rows)
+        # Spare rows need one holdout, on which to judge each shard.
+        n_rows = max(len(sample.rows), HOLDOUT_ROWS + 1) if sample.spare else len(sample.rows)
         plan = make_plan(self._plan_name, n_rows, needs_folds=sample.method == "cross")
         folds = Folds.at_random(sample.fold_groups, rng)
         if plan.holdout and not isinstance(self.estimator, FrozenEstimator):
@@ -104,17 +105,19 @@ class TubeRegressor(BaseTubeRegressor):
         learner = BoundsLearner(settings, plan)
         if self.estimator is None:
             rows, groups = sample.rows, sample.fold_groups
-            return fit_default_model(rows, folds, groups, learner, rng, workers, train_remotely)
+            return fit_default_model(rows, folds, groups, learner, rng, workers, sample.spare)
         return fit_wrapped_tube(self.estimator, sample, folds, learner, rng, workers)
 
-    def _most_rows(self, n_rows: int, method: str) -> int:
-        return (
-            rows_worth_fitting(n_rows) if self.estimator is None and method == "split" else n_rows
-        )
+    def _most_rows(self, data: Labelled, method: str) -> int:
+        is_sampled = self.estimator is None and method == "split"
+        return sample_size(data.frame.shape[1]) if is_sampled else len(data.y)
 
-    def _remote_tree_trainer(self, sample: Sample) -> Any:
-        """On a cluster, return what trains the centre's trees there."""
-        return None
+    def _spare_rows(
+        self, data: Labelled, used: Ints, sample: Sample, aside: Sample | None
+    ) -> SpareRows | None:
+        if len(used) == len(data.y) or self.preset == "fast" or has_near_copies(data, sample):
+            return None
+        return RowsInMemory(data, sample, aside, used, new_seed(self._generator()))
 
     def _as_given(self, X: Any, schema: Schema) -> Any:
         return None if self.estimator is None else as_given(X, schema)

@@ -75,8 +75,6 @@ class BoundsLearner:
         categorical = np.pad(rows.categorical, (0, features.shape[1] - rows.X.shape[1]))
         grow = partial(boost, features, categorical, splits=splits, rng=rng, workers=workers)
         scale_forest, growth = grow(LogScale(size * np.exp(-log_scale), weight), plan=plan.scale)
-        if tree_folds.is_holdout:
-            growth = workers.map_rows(scale_forest.predict, features)
         scale = np.exp(log_scale + growth[:, 0])
 
         standard = residual / scale

@@ -22,6 +22,8 @@ MEMBERS: list[Callable[[CentreTask, Floats], MemberFit | None]] = [
     fit_boosted,
     fit_similar_rows,
 ]
+# A member with this much of the weight gets more effort, until a step cuts the error by less.
+_LEADING_SHARE, _PAYING_GAIN = 0.25, 0.002
 
 
 @stored("centre")
@@ -48,23 +50,38 @@ class Centre:
         disagreement = np.log(np.sqrt(variance) / self.typical_error + 0.1)
         size = [stacked] if self.transform.direction else []
         uncertainty = [output[:, count:] for output, count in pairs]
-        return np.column_stack([self.transform.back(stacked), disagreement, *size, *uncertainty])
+        # The stack leaves the share 1 - w of an effect unlearned, however sure its member is.
+        doubts = [
+            np.log1p(own[:, 0] * w.sum() * (2 - w.sum())) / 2
+            for member, own, w in zip(self.members, uncertainty, self.stacking_weights, strict=True)
+            if _has_doubt(member)
+        ]
+        back = self.transform.back(stacked)
+        return np.column_stack([back, disagreement, *size, *uncertainty, *doubts])
+
+    def stretch(self, output: Floats) -> Floats:
+        """Return the factor by which the members' doubt widens each row's errors.
+
+        It needs no fit, and so holds for rows more doubtful than any that was held out.
+        """
+        count = sum(map(_has_doubt, self.members))
+        return np.exp(output[:, output.shape[1] - count :].sum(axis=1))
 
 
-def fit_centre(task: CentreTask, transform: LogTransform) -> tuple[Centre, Floats]:
+def fit_centre(task: CentreTask) -> tuple[Centre, Floats]:
     """Return the centre, and its out-of-fold output on ``task.folds.held``."""
-    held, fits = task.folds.held, []
+    held, transform, fits = task.folds.held, task.preparation.transform, list[MemberFit]()
     y, weight = task.rows.y[held], task.rows.typical_weight[held]
-    predictions = np.empty((len(held), 0))
     for fit_member in MEMBERS:
-        if fit := fit_member(task, predictions):
+        if fit := fit_member(task, _predictions(fits, len(held))):
             fits.append(fit)
-            predictions = np.hstack([predictions, fit.out_of_fold[:, : fit.n_predictions]])
+    least_share = 0 if task.spare and task.spare.is_always_tried else _LEADING_SHARE
+    fits = _grow_leaders(fits, y, weight, least_share)
+    predictions = _predictions(fits, len(held))
 
     def stack(index: Ints) -> Centre:
         weights, error = stacking_weights(predictions[index], y[index], weight[index])
-        by_member = np.split(weights, np.cumsum([fit.n_predictions for fit in fits])[:-1])
-        return Centre(transform, [fit.member for fit in fits], by_member, error)
+        return Centre(transform, [fit.member for fit in fits], _by_member(weights, fits), error)
 
     centre, out_of_fold = fit_and_cross_apply(
         stack,
@@ -73,9 +90,46 @@ def fit_centre(task: CentreTask, transform: LogTransform) -> tuple[Centre, Float
         task.plan.refit_folds,
     )
     kept = [
-        (fit.pruned(weights) if fit.pruned else fit.member, weights)
+        (fit.final(weights) if fit.final else fit.member, weights)
         for fit, weights in zip(fits, centre.stacking_weights, strict=True)
-        if weights.any() or fit.pruned
+        if weights.any() or fit.final
     ]
     members, weights = map(list, zip(*kept, strict=True))
     return Centre(transform, members, weights, centre.typical_error), out_of_fold
+
+
+def _grow_leaders(
+    fits: list[MemberFit], y: Floats, weight: Floats, least_share: float
+) -> list[MemberFit]:
+    """Put more effort into the member with the most weight, for as long as the stack gains."""
+
+    def judge(fits: list[MemberFit]) -> tuple[list[float], float]:
+        predictions = _predictions(fits, len(y))
+        weights = stacking_weights(predictions, y, weight)[0]
+        pairs = zip(fits, _by_member(weights, fits), strict=True)
+        shares = [own.sum() if fit.grown else -1 for fit, own in pairs]
+        return shares, float(np.abs(predictions @ weights - y) @ weight)
+
+    while any(fit.grown for fit in fits):
+        shares, error = judge(fits)
+        leader = int(np.argmax(shares))
+        if shares[leader] < least_share or not (grow := fits[leader].grown):
+            break
+        bigger = grow() or fits[leader]
+        new_error = judge([*fits[:leader], bigger, *fits[leader + 1 :]])[1]
+        kept = bigger if new_error < error else fits[leader]
+        fits[leader] = kept if new_error < (1 - _PAYING_GAIN) * error else kept._replace(grown=None)
+    return fits
+
+
+def _predictions(fits: list[MemberFit], n_rows: int) -> Floats:
+    own = [fit.out_of_fold[:, : fit.n_predictions] for fit in fits]
+    return np.hstack([np.empty((n_rows, 0)), *own])
+
+
+def _by_member(weights: Floats, fits: list[MemberFit]) -> list[Floats]:
+    return np.split(weights, np.cumsum([fit.n_predictions for fit in fits])[:-1])
+
+
+def _has_doubt(member: Member) -> bool:
+    return getattr(member, "has_doubt", False)

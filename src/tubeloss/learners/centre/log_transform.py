@@ -9,7 +9,8 @@ from tubeloss.learners.rough import rough_fit
 from tubeloss.maths.checks import Floats, Ints
 from tubeloss.storage.records import stored
 
-_PILOT_ROWS = 2000
+# The choice is made on a twentieth of the rows, within these limits.
+_PILOT_ROWS = (2000, 10_000)
 # A strong and a mild transform: the offset inside the log, over the mean distance from the edge.
 _CUSHIONS = (0.3, 1.0)
 # The gain in log likelihood a row that a transform must bring.
@@ -57,7 +58,7 @@ def choose_log_transform(rows: Rows, train: Ints, rng: np.random.Generator) -> L
         )
         for cushion in _CUSHIONS
     ]
-    pilot = rows.take(sample_of(index, _PILOT_ROWS, rng))
+    pilot = rows.take(sample_of(index, int(np.clip(len(index) // 20, *_PILOT_ROWS)), rng))
     transformed = np.column_stack([transform.forward(pilot.y) for transform in candidates])
     fitted = rough_fit(pilot, transformed, rng)
     costs = [-_WORTHWHILE, *[0.0] * len(_CUSHIONS)]

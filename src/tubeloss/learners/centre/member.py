@@ -1,33 +1,56 @@
 """What a member of the centre is given, and what it gives back."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from tubeloss.data.folds import Folds
 from tubeloss.data.rows import Rows
+from tubeloss.data.spare import SpareRows
+from tubeloss.learners.centre.log_transform import LogTransform
 from tubeloss.learners.plans import Plan
-from tubeloss.learners.trees import Job
-from tubeloss.maths.checks import Floats, Ints
+from tubeloss.learners.target_encoding import TargetEncoding
+from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.threads import Workers
+
+
+def member_features(encoding: TargetEncoding | None, X: Floats) -> Floats:
+    """Return the encoded columns and then the raw ones, in which crosses find each level's code."""
+    return np.hstack([encoding.apply(X), X]) if encoding else X
+
+
+class Preparation(NamedTuple):
+    """What turns rows that the encoding never saw into the members' features and target."""
+
+    encoding: TargetEncoding | None
+    transform: LogTransform
+    # Of the encoded columns alone.
+    categorical: Mask
+
+    def apply(self, rows: Rows) -> Rows:
+        X, y = member_features(self.encoding, rows.X), self.transform.forward(rows.y)
+        return replace(rows, X=X, y=y, categorical=self.categorical)
 
 
 @dataclass(frozen=True)
 class CentreTask:
-    """``rows`` have the transformed target. Least-squares fits may use the ``usable`` ones.
+    """``rows`` are the ``raw`` ones, with target encodings and the transformed target.
 
-    ``train_remotely`` trains a job's trees on the given rows and on a cluster's.
+    Least-squares fits may use the ``usable`` rows.
     """
 
     rows: Rows
+    raw: Rows
+    preparation: Preparation
     usable: Ints
     folds: Folds
+    fold_groups: Ints
     plan: Plan
     rng: np.random.Generator
     workers: Workers
-    train_remotely: Callable[[float, Job, Ints], str] | None = None
+    spare: SpareRows | None = None
 
     @property
     def small_folds(self) -> list[Ints]:
@@ -37,17 +60,23 @@ class CentreTask:
 
 class Member(Protocol):
     def predict(self, X: Floats) -> Floats:
-        """Return a column for each prediction, and then any uncertainty features."""
+        """Return a column for each prediction, and then any uncertainty features.
+
+        If the member has a true ``has_doubt``, the first of those is its prediction's variance
+        over the noise's.
+        """
 
 
 class MemberFit(NamedTuple):
     """``out_of_fold`` is the member's output on ``folds.held``, each row's made without that row.
 
-    ``pruned`` takes the predictions' stacking weights, and returns the member without what
-    they leave unused. By default a member is dropped when they are all zero.
+    ``final`` takes the predictions' stacking weights, and returns the member to keep. Without it,
+    a member is dropped when they are all zero. ``grown`` puts more effort into a member that has
+    earned it, and returns None if there is no more to put.
     """
 
     member: Member
     out_of_fold: Floats
     n_predictions: int = 1
-    pruned: Callable[[Floats], Member] | None = None
+    final: Callable[[Floats], Member] | None = None
+    grown: "Callable[[], MemberFit | None] | None" = None

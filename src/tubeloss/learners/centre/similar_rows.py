@@ -1,10 +1,13 @@
 """Predictions from similar rows: learned metrics, each with two kernel smoothers."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from tubeloss.data.rows import sample_of
+from tubeloss.learners.additive import Additive
+from tubeloss.learners.centre.fine_smoother import fit_fine_smoother
 from tubeloss.learners.centre.member import CentreTask, MemberFit
 from tubeloss.learners.centre.metric import Metric, learn_metric
 from tubeloss.learners.centre.smoothers import LandmarkSmoother, NeighbourSmoother, fit_landmarks
@@ -22,15 +25,20 @@ _PROBE_ROWS = 2000
 @stored("smoothers")
 @dataclass(frozen=True)
 class Smoothers:
+    """Any ``additive`` part was fitted together with the landmarks, and adds to them."""
+
     metric: Metric
     landmarks: LandmarkSmoother | None
     neighbours: NeighbourSmoother | None
+    additive: Additive | None = None
 
     def predict(self, X: Floats) -> Floats:
         """Return the landmarks' prediction, then the neighbours' four columns if there are any."""
         placed = self.metric.place(X)
         local = [self.neighbours.predict(self.metric, placed)] if self.neighbours else []
         smooth = self.landmarks.predict(self.metric, placed) if self.landmarks else np.zeros(len(X))
+        if self.additive:
+            smooth += self.additive.predict(X)[:, 0]
         return np.column_stack([smooth, *local])
 
 
@@ -47,7 +55,7 @@ class SimilarRows:
         return (
             self
             if weights[0]
-            else SimilarRows([replace(s, landmarks=None) for s in self.by_metric])
+            else SimilarRows([replace(s, landmarks=None, additive=None) for s in self.by_metric])
         )
 
 
@@ -76,9 +84,28 @@ def fit_similar_rows(task: CentreTask, earlier: Floats) -> MemberFit | None:
     member = SimilarRows(
         [fit.model for fit in sorted(fits, key=relative_error)[: plan.kept_metrics]]
     )
-    if not fits[0].model.neighbours:
+    fit = _member_fit(member, output)
+    return (
+        fit._replace(grown=partial(_refined, task, member, output))
+        if task.folds.is_holdout
+        else fit
+    )
+
+
+def _member_fit(member: SimilarRows, output: Floats) -> MemberFit:
+    if not member.by_metric[0].neighbours:
         return MemberFit(member, output)
     return MemberFit(member, output, 2, member.pruned)
+
+
+def _refined(task: CentreTask, member: SimilarRows, output: Floats) -> MemberFit:
+    (coarse,) = member.by_metric
+    assert coarse.landmarks
+    landmarks, additive = fit_fine_smoother(task, coarse.metric, coarse.landmarks)
+    fine = Smoothers(coarse.metric, landmarks, None, additive)
+    smooth = task.workers.map_rows(fine.predict, task.rows.X[task.folds.held])
+    member = SimilarRows([replace(fine, neighbours=coarse.neighbours)])
+    return _member_fit(member, np.hstack([smooth, output[:, 1:]]))
 
 
 def _gain(fit: CrossFit[Smoothers], task: CentreTask, earlier: Floats) -> float:

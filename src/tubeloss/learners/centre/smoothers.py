@@ -35,7 +35,7 @@ class LandmarkSmoother:
     intercept: float
 
     def predict(self, metric: Metric, placed: Floats) -> Floats:
-        return _features(metric, placed, self.landmarks) @ self.coefficients + self.intercept
+        return kernel_features(metric, placed, self.landmarks) @ self.coefficients + self.intercept
 
 
 def fit_landmarks(
@@ -53,19 +53,23 @@ def fit_landmarks(
     landmarks = placed[sample_of(np.arange(len(index)), plan.landmarks, rng)]
     intercept = float(np.average(train.y, weights=train.weight))
     y = train.y - intercept
-    prior = _features(replace(metric, is_rough=False), landmarks, landmarks)
-    prior += 1e-7 * np.eye(len(landmarks))
+    prior = landmark_prior(metric, landmarks)
     # What the landmarks cannot explain of the kernel acts as further noise.
     unexplained = np.mean(1 / np.linalg.inv(prior).diagonal()) * (1 - len(landmarks) / len(index))
     penalty = (metric.noise + unexplained) * prior
     is_held = np.column_stack([np.isin(index, fold) for fold in held_folds])
-    features = _features(metric, placed, landmarks)
+    features = kernel_features(metric, placed, landmarks)
     coefficients = huber_ridge(features, y, train.weight, penalty, is_held)
     by_fold = [LandmarkSmoother(landmarks, column, intercept) for column in coefficients.T]
     return LandmarkSmoother(landmarks, coefficients.mean(axis=1), intercept), by_fold
 
 
-def _features(metric: Metric, placed: Floats, landmarks: Floats) -> Floats:
+def landmark_prior(metric: Metric, landmarks: Floats) -> Floats:
+    prior = kernel_features(replace(metric, is_rough=False), landmarks, landmarks)
+    return prior + 1e-7 * np.eye(len(landmarks))
+
+
+def kernel_features(metric: Metric, placed: Floats, landmarks: Floats) -> Floats:
     features = np.empty((len(placed), len(landmarks)))
     step = _CELLS_IN_CACHE // len(landmarks)
     for i in range(0, len(placed), step):

@@ -1,6 +1,5 @@
 """Gradient boosting on any gradient, cross-fitted and stopped on held-out loss."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,10 +16,10 @@ from tubeloss.learners.trees.library import (
     configure_thread,
     for_lightgbm,
     new_booster,
-    open_booster,
     parameters_of,
     raw_output,
     train,
+    training_output,
     trees_of,
 )
 from tubeloss.maths.checks import Floats, Ints, Mask
@@ -39,17 +38,16 @@ def boost(
     plan: Boosting,
     rng: np.random.Generator,
     workers: Workers,
-    train_remotely: Callable[[Job, Ints], str] | None = None,
 ) -> tuple[Forest, Floats]:
-    """Return the forest, and its held-out output for every row (zero where never held out).
+    """Return the forest, and its held-out output for every row.
 
-    ``train_remotely`` trains a job on the given rows and on more of its own, and returns the trees.
+    With a single split, the training rows get their fitted output.
     """
     best_output = np.zeros((len(X), objective.outputs))
     if plan.rounds == 0 or len(splits[0][0]) == 0:
         return Forest([], objective.outputs), best_output
     job = Job(parameters_of(plan, objective.outputs, new_seed(rng)), plan.rounds, None, categorical)
-    folds = _start_folds(X, objective, splits, plan, job, rng, workers, train_remotely)
+    folds = _start_folds(X, objective, splits, plan, job, rng, workers)
     if not folds:
         return Forest([], objective.outputs), best_output
     held = np.concatenate([held for _, held in splits])
@@ -58,10 +56,12 @@ def boost(
     for rounds in range(plan.block, plan.rounds + 1, plan.block):
         output += np.concatenate(workers.map(lambda fold: fold.grow(plan.block), folds))
         losses = objective.losses(output, held)
-        gains = best_losses - losses
-        # A gain that luck explains would flatter the held-out rows, and so cost coverage.
-        if gains.mean() > plan.evidence * gains.std() / np.sqrt(len(gains)):
+        least_gain = plan.least_gain * (rounds - best_rounds)
+        if is_progress(best_losses, losses, plan.evidence, least_gain):
             best_losses, best_rounds, best_output[held] = losses, rounds, output
+            if len(folds) == 1:
+                fitted = training_output(folds[0].booster, objective.outputs)
+                best_output[splits[0][0]] = fitted
         elif rounds - best_rounds >= 2 * plan.block:
             break
     kept = folds if best_rounds else []
@@ -70,31 +70,40 @@ def boost(
     return Forest(texts, objective.outputs, columns or None), best_output
 
 
+def is_progress(before: Floats, after: Floats, evidence: float, least_gain: float = 0.0) -> bool:
+    """Say whether rows' losses fell by so many standard errors, and by this share of their mean.
+
+    A gain that luck explains would flatter the held-out rows, and so cost coverage.
+    """
+    gains = before - after
+    luck = evidence * gains.std() / np.sqrt(len(gains))
+    return bool(gains.mean() > max(luck, least_gain * before.mean()))
+
+
 @dataclass
 class _Fold:
-    """A booster and its held-out rows. Without a gradient, its trees were grown remotely."""
+    """A booster and its held-out rows."""
 
     job: Job
     booster: Booster
-    X: Floats
-    held: Ints
+    held_X: Floats
     threads: int
-    gradient: Any = None
+    gradient: Any
     rounds: int = 0
 
     def grow(self, rounds: int) -> Floats:
         """Add trees, and return what they add on the held-out rows."""
         configure_thread(self.threads)
-        for _ in range(rounds if self.gradient else 0):
+        for _ in range(rounds):
             self.booster.update(fobj=self.gradient)
         start, self.rounds = (
             self.rounds,
             min(self.rounds + rounds, self.booster.current_iteration()),
         )
         if self.rounds == start:
-            return np.zeros((len(self.held), self.job.params["num_class"]))
+            return np.zeros((len(self.held_X), self.job.params["num_class"]))
         span = {"start_iteration": start, "num_iteration": self.rounds - start}
-        return raw_output(self.booster, self.X[self.held], self.threads, **span)
+        return raw_output(self.booster, self.held_X, self.threads, **span)
 
 
 def _start_folds(
@@ -105,7 +114,6 @@ def _start_folds(
     job: Job,
     rng: np.random.Generator,
     workers: Workers,
-    train_remotely: Callable[[Job, Ints], str] | None,
 ) -> list[_Fold]:
     threads = max(1, workers.count // len(splits))
     jobs = [job] * len(splits)
@@ -120,13 +128,8 @@ def _start_folds(
             data = job.dataset(selected, workers.count).construct()
         if not can_split(data):
             return []
-        if train_remotely:
-            folds.append(
-                _Fold(job, open_booster(train_remotely(job, rows)), selected, held, threads)
-            )
-        else:
-            booster, gradient = new_booster(job, data, rows, threads), for_lightgbm(objective, rows)
-            folds.append(_Fold(job, booster, selected, held, threads, gradient))
+        booster, gradient = new_booster(job, data, rows, threads), for_lightgbm(objective, rows)
+        folds.append(_Fold(job, booster, selected[held], threads, gradient))
     return folds
 
 

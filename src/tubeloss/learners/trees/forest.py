@@ -39,6 +39,20 @@ class Forest:
             self._boosters[:] = [open_booster(t.text(x.shape[1], self.outputs)) for t, x in pairs]
         return np.mean(list(map(raw_output, self._boosters, inputs)), axis=0)
 
+    def by_fold(self) -> list["Forest"]:
+        return [
+            Forest([text], self.outputs, self.columns and [self.columns[i]])
+            for i, text in enumerate(self.texts)
+        ]
+
+    def split_counts(self, n_features: int) -> Ints:
+        """Return how often the trees split on each feature."""
+        counts = np.zeros(n_features, int)
+        for i, trees in enumerate(self._trees):
+            features = self.columns[i][trees.split_feature] if self.columns else trees.split_feature
+            counts += np.bincount(features, minlength=n_features)
+        return counts
+
     @cached_property
     def _trees(self) -> list[Trees]:
         return list(map(Trees.parse, self.texts))

@@ -55,9 +55,9 @@ class Job(NamedTuple):
         )
 
 
-def new_booster(job: Job, data: lightgbm.Dataset, rows: Ints | None, threads: int) -> Booster:
+def new_booster(job: Job, data: lightgbm.Dataset, rows: Ints, threads: int) -> Booster:
     configure_thread(threads)
-    subset = data if rows is None else data.subset(rows)  # type: ignore[arg-type]
+    subset = data.subset(rows)  # type: ignore[arg-type]
     return Booster({**job.params, "num_threads": threads}, subset)
 
 
@@ -70,7 +70,7 @@ def train(job: Job, booster: Booster, objective: Objective, rows: Ints) -> Boost
 
 
 def trees_of(booster: lightgbm.Booster, rounds: int | None = None) -> str:
-    # What follows the trees is a copy of the parameters, with any workers' addresses.
+    # What follows the trees is a copy of the parameters.
     trees, end, _ = booster.model_to_string(rounds).partition("end of trees\n")
     # Nor does prediction need the statistics of training, or the sizes that they are part of.
     return re.sub(_UNNEEDED_LINES, "", trees) + end
@@ -114,6 +114,18 @@ def open_booster(text: str) -> lightgbm.Booster:
 def raw_output(booster: lightgbm.Booster, X: Floats, threads: int = 1, **span: Any) -> Floats:
     output = booster.predict(X, raw_score=True, num_threads=threads, **span)
     return np.asarray(output).reshape(len(X), -1)
+
+
+def training_output(booster: Booster, outputs: int) -> Floats:
+    """Return the output on the booster's own rows, which LightGBM shows only to a metric."""
+    seen = []
+
+    def metric(output: Any, _: Any) -> tuple[str, float, bool]:
+        seen.append(output.reshape(-1, outputs).copy())
+        return "", 0.0, False
+
+    booster.eval_train(metric)
+    return seen[0]
 
 
 def configure_thread(threads: int) -> None:

@@ -42,16 +42,32 @@ class _Splits(NamedTuple):
             return np.arange(-1.0, 32 * self.word_count.max())
         return np.unique(self.threshold)
 
-    def go_left(self, cuts: Floats, words: Ints) -> Mask:
-        """Return a row for each cut, one for larger values and one for NaN; a column a split."""
+    def masks(self, cuts: Floats, words: Ints, n_trees: int) -> Any:
+        """Return a row for each cut, one for larger values and one for NaN; a column a tree."""
+        every_leaf = ~self.kept_leaves.dtype.type(0)
+        table = np.full((len(cuts) + 2, n_trees), every_leaf)
         if self.decision[0] & IS_CATEGORY:
             codes = np.r_[cuts, -1, -1].astype(np.int32)[:, None]
             is_listed = (codes >= 0) & (codes // 32 < self.word_count)
             word = words.take(self.first_word + codes // 32, mode="clip")
-            return is_listed & (word >> (codes % 32) & 1 > 0)
+            kept = np.where(
+                is_listed & (word >> (codes % 32) & 1 > 0), every_leaf, self.kept_leaves
+            )
+            trees, firsts = np.unique(self.tree, return_index=True)
+            table[:, trees] = np.bitwise_and.reduceat(kept, firsts, 1)
+            return table
+        # A split sends right every value above its threshold, so its mask holds from there on.
+        above = np.searchsorted(cuts, self.threshold) + 1
+        np.bitwise_and.at(table, (above, self.tree), self.kept_leaves)
+        np.bitwise_and.accumulate(table[:-1], out=table[:-1])
         knows_nan = self.decision & KNOWS_NAN > 0
-        nan = np.where(knows_nan, self.decision & NAN_GOES_LEFT > 0, self.threshold >= 0)
-        return np.vstack([cuts[:, None] <= self.threshold, np.zeros(len(nan), bool), nan])
+        goes_left = np.where(knows_nan, self.decision & NAN_GOES_LEFT > 0, self.threshold >= 0)
+        np.bitwise_and.at(table[-1], self.tree[~goes_left], self.kept_leaves[~goes_left])
+        return table
+
+    def n_masks(self, n_trees: int) -> int:
+        """Return the columns that `masks` works with."""
+        return max(len(self.tree), n_trees) if self.decision[0] & IS_CATEGORY else n_trees
 
 
 @dataclass(frozen=True)
@@ -81,16 +97,13 @@ class Scorer:
         require(all(np.ptp(part.decision & IS_CATEGORY) == 0 for part in by_feature), "a split")
         cuts = [part.cuts() for part in by_feature]
         sizes = np.array([len(part) + 2 for part in cuts])
-        if sizes @ [max(len(part.tree), len(leaves)) for part in by_feature] > _MOST_CELLS:
+        if sizes @ [part.n_masks(len(leaves)) for part in by_feature] > _MOST_CELLS:
             return None
-        every_leaf = ~splits.kept_leaves.dtype.type(0)
-        table = np.full((sizes.sum(), len(leaves)), every_leaf)
+        table = np.empty((sizes.sum(), len(leaves)), splits.kept_leaves.dtype)
         padded = np.full((len(features), 2 ** int(sizes.max() - 2).bit_length()), np.inf)
         ends = np.cumsum(sizes)
         for i, part in enumerate(by_feature):
-            kept = np.where(part.go_left(cuts[i], joined.words), every_leaf, part.kept_leaves)
-            trees, firsts = np.unique(part.tree, return_index=True)
-            table[ends[i] - sizes[i] : ends[i], trees] = np.bitwise_and.reduceat(kept, firsts, 1)
+            table[ends[i] - sizes[i] : ends[i]] = part.masks(cuts[i], joined.words, len(leaves))
             padded[i, : len(cuts[i])] = cuts[i]
         rows = (ends - sizes)[:, None], ends[:, None] - 1
         return cls(features, padded, *rows, table, leaf_values / len(boosters), outputs)

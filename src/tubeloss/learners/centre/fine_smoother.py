@@ -1,0 +1,86 @@
+"""A smoother with more landmarks, an additive part and every training row.
+
+It is for large tables on which a coarse smoother has done well. Its features never stand in
+memory all at once, because one Newton step from the coarse fit needs only their sums.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from tubeloss.data.rows import sample_of
+from tubeloss.learners.additive import Additive, additive_basis
+from tubeloss.learners.centre.member import CentreTask
+from tubeloss.learners.centre.metric import Metric
+from tubeloss.learners.centre.smoothers import LandmarkSmoother, kernel_features, landmark_prior
+from tubeloss.maths.checks import Floats, Ints
+
+# The landmarks times the rows, which is what the fit's time goes by.
+_KERNEL_CELLS = 45_000_000
+_LANDMARKS = (192, 600)
+_BLOCK_ROWS, _CHUNK_ROWS = 16_384, 1024
+_SCALE_ROWS = 20_000
+# No row's noise is taken to be further than this factor from the usual.
+_SCALE_RANGE = 3.0
+_ADDITIVE_RIDGE = 10.0
+
+
+def fit_fine_smoother(
+    task: CentreTask, metric: Metric, coarse: LandmarkSmoother
+) -> tuple[LandmarkSmoother, Additive]:
+    """The two parts' predictions add up."""
+    rows, usable, rng = task.rows, task.usable, task.rng
+    count = int(np.clip(_KERNEL_CELLS // len(usable), *_LANDMARKS))
+    landmarks = metric.place(rows.X[sample_of(usable, count, rng)])
+    basis = additive_basis(rows, usable, rng)
+    some = rows.take(sample_of(usable, _SCALE_ROWS, rng))
+    errors = some.y - coarse.predict(metric, metric.place(some.X))
+    noise = _Noise.fit(basis.features(some.X), errors)
+
+    def sums(index: Ints) -> Floats:
+        """Return the weighted Gram matrix of the features and, last, Newton's working target."""
+        chunk = rows.repeated(index)
+        placed, bent = metric.place(chunk.X), basis.features(chunk.X)
+        start, ratio = coarse.predict(metric, placed), noise.ratio(bent)
+        bend = noise.usual * ratio
+        target = start + np.clip(chunk.y - start, -bend, bend) / noise.inside - coarse.intercept
+        design = np.column_stack([kernel_features(metric, placed, landmarks), bent, target])
+        design *= (np.sqrt(chunk.weight) / ratio)[:, None]
+        return design.T @ design
+
+    def block_sums(block: Ints) -> Floats:
+        return np.sum([sums(chunk) for chunk in _parts(block, _CHUNK_ROWS)], axis=0)
+
+    gram = np.sum(task.workers.map(block_sums, _parts(usable, _BLOCK_ROWS)), axis=0)
+    ridge = _ADDITIVE_RIDGE * np.eye(len(basis.coefficients))
+    penalty = block_diag(metric.noise * landmark_prior(metric, landmarks), ridge)
+    system = gram[:-1, :-1] + penalty
+    system.flat[:: len(system) + 1] += 1e-12 * system.diagonal().max()
+    own, additive = np.split(np.linalg.solve(system, gram[:-1, -1]), [len(landmarks)])
+    smoother = LandmarkSmoother(landmarks, own, coarse.intercept)
+    return smoother, replace(basis, coefficients=additive)
+
+
+@dataclass(frozen=True)
+class _Noise:
+    """The errors' size, so that calm rows can count for more. ``inside`` lie within that size."""
+
+    slopes: Floats
+    usual: float
+    inside: float = 1.0
+
+    @classmethod
+    def fit(cls, features: Floats, errors: Floats) -> "_Noise":
+        usual = float(np.abs(errors).mean()) + 1e-12
+        size = np.minimum(np.abs(errors) / usual, _SCALE_RANGE)
+        system = features.T @ features + 100 * np.eye(features.shape[1])
+        noise = cls(np.linalg.solve(system, features.T @ (size / size.mean() - 1)), usual)
+        return replace(noise, inside=max(float(np.mean(size < noise.ratio(features))), 0.5))
+
+    def ratio(self, features: Floats) -> Floats:
+        return np.clip(1 + features @ self.slopes, 1 / _SCALE_RANGE, _SCALE_RANGE)
+
+
+def _parts(index: Ints, size: int) -> list[Ints]:
+    return np.split(index, range(size, len(index), size))
