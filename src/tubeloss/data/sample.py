@@ -116,6 +116,8 @@ class Sample:
     calibration_group: pd.Categorical | None
     # Where each row stood in the table.
     positions: Ints
+    # The table's `SpareRows`, if the learner may read them.
+    spare: Any = None
 
     @property
     def features(self) -> Features:

@@ -15,6 +15,7 @@ from tubeloss.calibration.limits import resolve_limits
 from tubeloss.data.columns import Column
 from tubeloss.data.sample import Labelled, Sample
 from tubeloss.data.schema import Schema
+from tubeloss.data.spare import SpareRows
 from tubeloss.data.timeline import find_timeline, time_columns
 from tubeloss.estimator import TubeEstimator
 from tubeloss.learners.base import Learned, LossSettings
@@ -56,9 +57,15 @@ class TableTraining(TubeEstimator, ABC):
     def _encode(self, schema: Schema, frame: pd.DataFrame, rows: Ints | None = None) -> Floats:
         return schema.encode(frame, rows, warn=False)
 
-    def _most_rows(self, n_rows: int, method: str) -> int:
-        """Return how many of the rows the learner can make use of."""
-        return n_rows
+    def _most_rows(self, data: Labelled, method: str) -> int:
+        """Return how many of the rows the learner holds at once."""
+        return len(data.y)
+
+    def _spare_rows(
+        self, data: Labelled, used: Ints, sample: Sample, aside: Sample | None
+    ) -> SpareRows | None:
+        """Return the other rows, if the learner can go on with them."""
+        return None
 
     def _as_given(self, X: Any, schema: Schema) -> Any:
         """Return what the learner needs of ``X`` besides its encoding."""
@@ -71,10 +78,6 @@ class TableTraining(TubeEstimator, ABC):
     def _fits_mean(self) -> bool:
         """Say whether the learner's mean may be corrected."""
         return True
-
-    def _local_estimator(self) -> "TableTraining":
-        """Return the estimator that fits the further routes, in this process."""
-        return self
 
     def _quicker(self) -> "TableTraining":
         """Return a cheaper estimator of the same kind, for the many fits of forward folds."""
@@ -115,19 +118,20 @@ class TableTraining(TubeEstimator, ABC):
             raise ValueError("calibrate_by cannot go with calibration='none'.")
         with start_workers(self.n_jobs) as workers:
             logger.info("Encoding the columns")
-            used = data.choose(self._most_rows(len(data.y), method), rng)
+            used = data.choose(self._most_rows(data, method), rng)
             encoder = Encoder(self._infer_schema, self._encode, self._as_given, self._identity)
             sample, aside, fingerprint = make_samples(data, used, encoder, method, rng)
             dates = time_columns(sample.schema, time_col)
             support = support_of(sample)
             limits = resolve_limits(self.limits, sample.target.lowest)
             trainer = Trainer(self, settings, limits, support, data.by, rng, workers)
-            main = trainer.trial(sample, View(), aside, chooses_delta=self.delta == "auto")
+            spare = self._spare_rows(data, used, sample, aside)
+            main = trainer.trial(replace(sample, spare=spare), View(), aside, self.delta == "auto")
 
             logger.info("Calibrating")
             # The further models follow the main one's choices.
             settings = settings._replace(delta=main.delta)
-            trainer = replace(trainer, estimator=self._local_estimator(), settings=settings)
+            trainer = replace(trainer, settings=settings)
             if not getattr(main.predictor.model, "takes_given", True):
                 sample = replace(sample, given=None)
             # No interval within a floor covers a row below it, so calibration may drop the floor.
@@ -137,7 +141,7 @@ class TableTraining(TubeEstimator, ABC):
         self.fitted_ = Fitted(
             schema=sample.schema,
             target=sample.target,
-            fingerprint=fingerprint,
+            fingerprint=spare.widened(fingerprint) if spare else fingerprint,
             support=support,
             routes=routes + later,
             entities=entities,
@@ -162,7 +166,7 @@ class TableTraining(TubeEstimator, ABC):
         column = find_timeline(dates, sample.schema, sample, fewest)
         if column is None or sample.method == "none":
             return None, []
-        quick = replace(trainer, estimator=self._local_estimator()._quicker())
+        quick = replace(trainer, estimator=self._quicker())
         try:
             forward, routes = LaterRows(trainer, quick, column, entities).fit(sample, fewest)
         except ValueError as error:  # A user's own model may refuse a category that comes late.
