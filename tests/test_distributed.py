@@ -1,8 +1,10 @@
 import logging
 import os
 import threading
-import time
 import zipfile
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from decimal import Decimal
 from itertools import pairwise
 from pathlib import Path
 
@@ -15,8 +17,9 @@ from distributed import Client, LocalCluster
 
 import tubeloss
 from tests.helpers import intervals
+from tests.test_large_tables import shop_days
 from tubeloss import TubeRegressor, distributed
-from tubeloss.distributed import cluster, survey, trees
+from tubeloss.distributed import cluster, shards, survey
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sending large graph")
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
@@ -44,13 +47,32 @@ def awkward_partitions(frame):
     return dd.from_map(lambda i: parts[i], range(len(parts)), meta=parts[0], enforce_metadata=False)
 
 
-def shard_processes():
-    children = psutil.Process().children(recursive=True)
-    return [
-        p
-        for p in children
-        if "tubeloss.learners.trees.shard" in p.as_dict(["cmdline"], [])["cmdline"]
-    ]
+def listening():
+    """Return the addresses on which this process and those that it started listen."""
+    found = set()
+    for process in [psutil.Process(), *psutil.Process().children(recursive=True)]:
+        with suppress(psutil.NoSuchProcess):
+            sockets = process.net_connections()
+            found |= {(process.pid, *s.laddr) for s in sockets if s.status == psutil.CONN_LISTEN}
+    return found
+
+
+@contextmanager
+def watched_ports():
+    """Collect every address that is listened on, also for a moment, while the block runs."""
+    seen, is_done = listening(), threading.Event()
+
+    def watch():
+        while not is_done.wait(0.1):
+            seen.update(listening())
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield seen
+    finally:
+        is_done.set()
+        watcher.join()
 
 
 @pytest.fixture(scope="module")
@@ -105,20 +127,22 @@ def test_workers_train_on_all_rows_but_the_held_out_ones_and_their_kin(monkeypat
     table = pd.concat([half, half.assign(y=half["y"] + bool(groups))], ignore_index=True)
     seen = {}
 
-    def spy(self, encoding, own):
-        pieces = encoding.split_rows(table, 0, 2)[:2]
-        weights = np.concatenate([piece.weight for piece in [own, *pieces]]) * encoding.mean_weight
-        seen["trained"], seen["own"] = (
-            (w - 1) * 1e5 for w in (weights, own.weight * encoding.mean_weight)
-        )
-        seen["drawn"] = set(self.drawn["w"].sub(1).mul(1e5).round())
+    def spy(self, training):
+        def named(rows):
+            return (rows.weight * self.data.weight[self.sample.positions].mean() - 1) * 1e5
+
+        spare = [shard(lambda rows, _: rows, None) for shard in all_shards(self, training)]
+        seen["own"] = named(self.sample.rows.take(training))
+        seen["trained"] = np.concatenate([seen["own"], *map(named, spare)])
+        seen["drawn"] = set(self.table.drawn["w"].sub(1).mul(1e5).round())
         raise InterruptedError
 
-    monkeypatch.setattr(trees.ClusterTrees, "_attempt", spy)
+    all_shards = shards.ClusterRows.shards
+    monkeypatch.setattr(shards.ClusterRows, "shards", spy)
     with pytest.raises(InterruptedError):
         distributed.fit(
             fast(),
-            dd.from_pandas(table, 1),
+            dd.from_pandas(table, 3),
             "y",
             features=["a", "b"],
             sample_weight="w",
@@ -137,9 +161,33 @@ def test_the_smallest_sample_still_trains_on_the_cluster_and_finds_rare_groups(m
     table.loc[table.index % 3000 == 0, "town"] = None
     model = distributed.fit(fast(), dd.from_pandas(table, 3), "y", calibrate_by="town")
     assert model.fitted_.calibration_groups.sizes["(missing)"] > 25
-    assert model.fitted_.fingerprint.smallest[-1] / 2**64 == pytest.approx(
-        16_384 / 300_000, rel=0.1
+    assert model.was_trained_on(table[-20_000:], table["y"][-20_000:])
+
+
+@pytest.mark.usefixtures("client")
+@pytest.mark.parametrize("source", ["from_pandas", "from_map"])
+def test_columns_that_dask_turns_into_text_are_read_as_they_are_locally(source):
+    rng = np.random.default_rng(0)
+    cents, code = rng.integers(10_000, size=600), rng.integers(4, size=600)
+    table = pd.DataFrame(
+        {
+            "price": [Decimal(int(c)) / 100 for c in cents],
+            "is_new": rng.choice(np.array([True, False, None]), 600),
+            "count": pd.Series([None] * 300 + list(range(300)), dtype=object),
+            "wait": pd.Series([timedelta(hours=int(c) % 60 - 9) for c in cents], dtype=object),
+            "zip": pd.Series([f"0{c}" for c in code], dtype=object),
+        }
     )
+    table["y"] = cents / 100 + 20 * table["is_new"].eq(True) + code + rng.normal(size=600)
+    frame = dd.from_pandas(table, 3)
+    if source == "from_map":
+        frame = dd.from_map(lambda i: table[i : i + 200], [0, 200, 400])
+    model, local = distributed.fit(fast(), frame, "y"), fast().fit(table.iloc[:, :-1], table["y"])
+    assert model.fitted_.schema == local.fitted_.schema
+    result = distributed.predict(model, frame).compute()
+    pd.testing.assert_frame_equal(result, local.predict_frame(table))
+    relabelled = frame.assign(is_new=frame["is_new"].replace({"True": "yes"}))
+    assert "yes" in distributed.fit(fast(), relabelled, "y").fitted_.schema.columns[1].levels
 
 
 def test_a_small_table_is_fitted_as_it_is_locally(client, house_model, houses, new_houses):
@@ -168,7 +216,8 @@ def test_mistakes(estimator, change, message):
         distributed.fit(estimator, dd.from_pandas(change(orders(100, 0)), 2), "y")
 
 
-def test_commands_on_a_folder(run, client):
+def test_commands_on_a_folder(run, client, monkeypatch):
+    monkeypatch.setattr(survey, "_SAMPLE_CELLS", 1)
     table = orders(80_000, 0).assign(
         day=lambda f: pd.Timestamp("2020") + f.index * pd.Timedelta("1min")
     )
@@ -179,7 +228,7 @@ def test_commands_on_a_folder(run, client):
         f"fit parts --target Y -o own.tube --preset fast --scheduler {address} --calibrate-by town"
     )
     assert "Left out 10 of 80,000" in output.err
-    assert "Training the trees on the cluster" in output.err
+    assert "shard 1 on the cluster" in output.err
     assert "for each town (4)" in output.out
     assert tubeloss.load("own.tube").forward_.until == str(table["day"].max())
     expected = intervals(run("predict own.tube parts"))
@@ -190,28 +239,47 @@ def test_commands_on_a_folder(run, client):
     assert not Path("a.tube").exists()
 
 
-@pytest.mark.usefixtures("small_sample")
-def test_a_lost_worker_gives_a_retry(client):
-    victim = next(iter(client.run(os.getpid).values()))
+def test_a_local_cluster_listens_on_loopback_alone(run, monkeypatch):
+    monkeypatch.setattr(survey, "_SAMPLE_CELLS", 1)
+    orders(80_000, 0).to_parquet("orders.parquet")
+    before = listening()
+    with watched_ports() as seen:
+        output = run("fit orders.parquet --target y -o own.tube --preset fast --workers 2")
+    assert "shard 1 on the cluster" in output.err
+    pids, hosts, _ = zip(*(seen - before), strict=True)
+    assert len(set(pids)) == 3  # The scheduler and the nannies are in this process.
+    assert set(hosts) == {"127.0.0.1"}
 
-    def kill_during_training():
-        deadline = time.monotonic() + 60
-        while time.monotonic() < deadline:
-            shards = shard_processes()
-            if any(c.status == "ESTABLISHED" for p in shards for c in p.net_connections()):
-                return psutil.Process(victim).kill()
-            time.sleep(0.01)
-        return None
 
-    killer, new = threading.Thread(target=kill_during_training), orders(20_000, 1)
-    killer.start()
-    with pytest.warns(RuntimeWarning, match="starts again"):
-        model = distributed.fit(
-            TubeRegressor(random_state=0), dd.from_pandas(orders(150_000, 0), 4), "y"
-        )
-    killer.join()
-    assert model.evaluate(new, new["y"]).coverage == pytest.approx(0.9, abs=0.012)
-    assert not shard_processes()
+def test_the_cluster_s_rows_narrow_the_intervals_and_open_no_port(client, monkeypatch):
+    monkeypatch.setattr(survey, "_SAMPLE_CELLS", 1)
+    (X, y), new = shop_days(300_000, 0), shop_days(20_000, 1)
+    frame = dd.from_pandas(X.assign(y=y).sort_values("day", ignore_index=True), 4)
+    before = listening()
+    with watched_ports() as seen:
+        model = distributed.fit(TubeRegressor(random_state=0), frame, "y")
+    assert seen == before
+    result = model.evaluate(*new)
+    on_sample = TubeRegressor(random_state=0).fit(X[:60_000], y[:60_000]).evaluate(*new)
+    assert result.coverage == pytest.approx(0.9, abs=0.012)
+    assert result.mean_width < 0.9 * on_sample.mean_width
+
+
+@pytest.mark.usefixtures("client", "small_sample")
+def test_a_lost_worker_changes_nothing(monkeypatch, tmp_path):
+    frame, new = dd.from_pandas(orders(150_000, 0), 4), orders(1000, 1)
+    expected = distributed.fit(fast(), frame, "y").predict_interval(new)
+    learn, mark = shards._learn, tmp_path / "has ended"
+
+    def end_the_first_worker(*arguments):
+        if not mark.exists():
+            mark.touch()
+            os._exit(1)
+        return learn(*arguments)
+
+    monkeypatch.setattr(shards, "_learn", end_the_first_worker)
+    assert np.array_equal(distributed.fit(fast(), frame, "y").predict_interval(new), expected)
+    assert mark.exists()
 
 
 def test_a_cluster_without_workers_gives_an_error(monkeypatch):

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -18,10 +18,6 @@ _PATIENCE_SECONDS = 60.0
 
 class ClusterError(OSError):
     """The cluster could not finish the work. Nothing was fitted."""
-
-
-class WorkerLost(ClusterError):
-    pass
 
 
 @contextmanager
@@ -65,11 +61,21 @@ def live_workers(client: Client) -> dict[str, int]:
     return threads
 
 
-def finish(client: Client, futures: list[Future], needed: Collection[str] = ()) -> None:
-    """Wait for the futures. Raise as soon as one fails, or a ``needed`` worker is gone."""
-    while True:
-        if lost := sorted(set(needed) - set(live_workers(client))):
-            raise WorkerLost(f"The worker {lost[0]} was lost.")
+def results(client: Client, futures: list[Future]) -> list[Any]:
+    """Wait for the futures. Raise as soon as one fails, or if the cluster stays without workers."""
+    fetched = []
+    _finish(client, futures)
+    for future in futures:
+        while True:  # A finished result can still be lost with its worker, and is then made again.
+            with suppress(TimeoutError):
+                fetched.append(future.result(_PATIENCE_SECONDS))
+                break
+            _finish(client, [future])
+    return fetched
+
+
+def _finish(client: Client, futures: list[Future]) -> None:
+    while live_workers(client):
         try:
             for future in futures:
                 if future.status in ("error", "cancelled"):
@@ -79,22 +85,7 @@ def finish(client: Client, futures: list[Future], needed: Collection[str] = ()) 
             with suppress(TimeoutError):
                 wait(futures, _POLL_SECONDS)
         except (KilledWorker, CancelledError) as error:
-            # Tasks are cancelled with their worker's data, before the worker is reported gone.
-            kind = WorkerLost if needed else ClusterError
-            raise kind(f"The cluster gave up on a task: {error}") from error
-
-
-def results(client: Client, futures: list[Future], needed: Collection[str] = ()) -> list[Any]:
-    """A finished result can still be lost with its worker, so fetching it is watched too."""
-    fetched = []
-    finish(client, futures, needed)
-    for future in futures:
-        while True:
-            with suppress(TimeoutError):
-                fetched.append(future.result(_PATIENCE_SECONDS))
-                break
-            finish(client, [future], needed)
-    return fetched
+            raise ClusterError(f"The cluster gave up on a task: {error}") from error
 
 
 def _threads(client: Client) -> dict[str, int]:

@@ -1,10 +1,10 @@
-"""`distributed.fit`: the local fit on a sample, with the centre's trees trained on every row."""
+"""`distributed.fit`: the local fit on a sample, which goes on with the cluster's other rows."""
 
 import logging
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
+import dask
 import dask.dataframe as dd
 import pandas as pd
 from sklearn.base import clone
@@ -13,12 +13,13 @@ from tubeloss.calibration.limits import resolve_limits
 from tubeloss.data.columns import Column
 from tubeloss.data.labels import fold
 from tubeloss.data.rows import new_seed
-from tubeloss.data.sample import Sample
+from tubeloss.data.sample import Labelled, Sample
 from tubeloss.data.schema import Schema, require_columns
+from tubeloss.data.spare import SpareRows, has_near_copies
 from tubeloss.distributed.cluster import connected
+from tubeloss.distributed.originals import original_kinds, restored
+from tubeloss.distributed.shards import ClusterRows, Table
 from tubeloss.distributed.survey import Layout, TableCounts, count_table, gather_sample, plan_draw
-from tubeloss.distributed.trees import ClusterTrees
-from tubeloss.learners.plans import LARGE_TABLE
 from tubeloss.maths.checks import Ints
 from tubeloss.tables.fitted import Fitted
 from tubeloss.tables.regressor import TubeRegressor
@@ -42,7 +43,7 @@ def fit(
     Parameters
     ----------
     frame : Dask data frame
-        It is computed three times. Persist it first if that is costly.
+        It is computed twice, and once more for each shard. Persist it first if that is costly.
     target, sample_weight, groups, calibrate_by, time_col : str
         Names of columns, with the meanings that they have in `TubeRegressor.fit`.
     features : list of str, optional
@@ -51,7 +52,7 @@ def fit(
     Raises
     ------
     ClusterError
-        If training loses a worker three times, or the cluster stays without workers.
+        If Dask gives up on a task, or the cluster stays without workers.
     """
     _check(estimator, frame)
     names = [str(name) for name in frame.columns]
@@ -64,13 +65,15 @@ def fit(
     if target in layout.features or not layout.features:
         raise ValueError("The features must be at least one column, and not the target.")
     frame = frame[[column for column in frame.columns if str(column) in needed]]
-    model, partitions = _OnCluster(**clone(estimator).get_params()), frame.to_delayed()
+    model = _OnCluster(**clone(estimator).get_params())
     with connected(None, None, estimator.n_jobs) as client:
         logger.info("Surveying the table")
+        kinds = original_kinds(frame)
+        partitions = [dask.delayed(restored)(part, kinds) for part in frame.to_delayed()]
         totals = count_table(client, partitions, layout)
         draw = plan_draw(totals, layout, new_seed(model._generator()))
         drawn = gather_sample(client, partitions, layout, draw, frame._meta)
-        model.trees = ClusterTrees(client, partitions, layout, draw, drawn, estimator.n_jobs)
+        model.table = Table(client, partitions, totals.rows, layout, draw, drawn)
         model.totals, model.limits = totals, resolve_limits(estimator.limits, totals.lowest)
         y, weight, group, by = (
             drawn.get(name) for name in (target, sample_weight, groups, calibrate_by)
@@ -92,9 +95,9 @@ def _check(estimator: Any, frame: Any) -> None:
 
 
 class _OnCluster(TubeRegressor):
-    """It is fitted on the sample. Tables small enough for folds are all in it, and stay local."""
+    """It is fitted on the sample. A small table is all in it, and so gets the local fit."""
 
-    trees: ClusterTrees
+    table: Table
     totals: TableCounts
 
     def for_all_rows(self) -> Fitted:
@@ -106,7 +109,6 @@ class _OnCluster(TubeRegressor):
         return replace(
             fitted,
             target=replace(fitted.target, lowest=totals.lowest),
-            fingerprint=fitted.fingerprint.widened(self.trees.fingerprints),
             n_rows=totals.rows,
             forward=forward,
         )
@@ -120,13 +122,12 @@ class _OnCluster(TubeRegressor):
         columns = super()._infer_schema(frame, is_named, rows).columns
         return Schema(list(map(with_rare_levels, columns)), is_named)
 
-    def _most_rows(self, n_rows: int, method: str) -> int:
-        return n_rows
+    def _most_rows(self, data: Labelled, method: str) -> int:
+        return len(data.y)
 
-    def _remote_tree_trainer(self, sample: Sample) -> Any:
-        if len(self.trees.drawn) == self.totals.rows and len(sample.rows) <= LARGE_TABLE:
+    def _spare_rows(
+        self, data: Labelled, used: Ints, sample: Sample, aside: Sample | None
+    ) -> SpareRows | None:
+        if len(used) == self.table.n_rows or has_near_copies(data, sample):
             return None
-        return partial(self.trees.train, sample)
-
-    def _local_estimator(self) -> TubeRegressor:
-        return TubeRegressor(**self.get_params())
+        return ClusterRows(data, sample, aside, self.table, self.n_jobs)

@@ -7,8 +7,10 @@ from typing import Any
 import dask
 import dask.dataframe as dd
 import pandas as pd
+from sklearn.utils.validation import check_is_fitted
 
 from tubeloss.calibration.calibrator import Side
+from tubeloss.distributed.originals import restored
 
 
 def predict(
@@ -23,10 +25,13 @@ def predict(
         raise ValueError(f"frame must be a Dask data frame; got {type(frame).__name__}.")
     # Dask runs partitions side by side, so each gets one thread.
     single, options = copy(model).set_params(n_jobs=1), (confidence_level, side, flag_far)
-    meta = single.predict_frame(frame._meta, *options)  # A mistake shows now, not on a worker.
+    meta = _predict(frame._meta, single, options)  # A mistake shows now, not on a worker.
     shared = dask.delayed(single, traverse=False)
     return frame.map_partitions(_predict, shared, options, meta=meta, enforce_metadata=False)
 
 
 def _predict(partition: pd.DataFrame, model: Any, options: tuple[Any, ...]) -> pd.DataFrame:
-    return model.predict_frame(partition, *options)
+    check_is_fitted(model)
+    kinds = {column.name: column.kind for column in model.fitted_.schema.used}
+    by_label = {label: kinds.get(str(label), "text") for label in partition.columns}
+    return model.predict_frame(restored(partition, by_label), *options)

@@ -63,7 +63,7 @@ class TableCounts(NamedTuple):
 
 @dataclass(frozen=True)
 class Draw:
-    """The random choice of rows. It is repeatable, so that training can leave them out."""
+    """The random choice of rows. It is repeatable, so that shards can leave them out."""
 
     seed: int
     share: float
@@ -75,7 +75,17 @@ class Draw:
             codes, labels = labels_of(frame[by])
             shares = np.array([self.group_shares.get(label, 0.0) for label in [*labels, None]])
             share = np.maximum(share, shares[codes])
-        return np.random.default_rng([self.seed, number]).random(len(frame)) < share
+        return self._lots(len(frame), number) < share
+
+    def spare_mask(
+        self, frame: pd.DataFrame, number: int, by: str | None, low: float, high: float
+    ) -> Mask:
+        """Choose the rows outside the sample whose lots lie from ``low`` up to ``high``."""
+        lots = self._lots(len(frame), number)
+        return (low <= lots) & (lots < high) & ~self.mask(frame, number, by)
+
+    def _lots(self, n_rows: int, number: int) -> Floats:
+        return np.random.default_rng([self.seed, number]).random(n_rows)
 
 
 def count_table(client: Client, partitions: list[Any], layout: Layout) -> TableCounts:
