@@ -181,6 +181,12 @@ def _from_3_to_4(record: Record) -> None:
 
 def _from_4_to_5(record: Record) -> None:
     match record.tag:
+        case "boosted":
+            record.later_forests, record.crosses = [], []
+        case "default_model":
+            record.encoding = None
+        case "smoothers":
+            record.additive = None
         case "reserve":
             record.group_ratios = np.tile(record.group_ratios, (2, 1))
         case "series_table":

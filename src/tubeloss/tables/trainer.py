@@ -15,11 +15,13 @@ from tubeloss.calibration.limits import Limits
 from tubeloss.data.columns import Column
 from tubeloss.data.groups import take_labels
 from tubeloss.data.outliers import typing_errors
+from tubeloss.data.rows import sample_of
 from tubeloss.data.sample import Sample
 from tubeloss.data.support import NEW_LABEL, USUAL, Support
 from tubeloss.data.target_values import TargetValues
 from tubeloss.learners.base import Learned, LossSettings
 from tubeloss.learners.distribution.model import DistributionLearner
+from tubeloss.learners.distribution.rank_forest import FOREST_ROWS
 from tubeloss.learners.distribution.regression import TreeBooster
 from tubeloss.learners.distribution.shape import fit_shape
 from tubeloss.learners.distribution.tails import Tails
@@ -94,11 +96,17 @@ class Trainer:
         distribution, bands = learner.fit(shown.rows, sample.fold_groups, learned, self.rng)
         bands = view.restored(bands, sample.target, held.rows.X)
         values = TargetValues.find(sample.y, self.limits)
+        is_counted = ~typing_errors(sample.rows.y, sample.rows.is_outlier)[learned.rows]
+        # Rows that are set aside will calibrate, so only those that the forest can use are needed.
+        some = sample_of(
+            np.arange(len(held.y)), FOREST_ROWS if aside else len(held.y), np.random.default_rng(0)
+        )
+        rows = held.rows.take(some)
         shape, distributions = fit_shape(
-            replace(held.rows, X=view.shown(held.rows.X), y=held.y, weight=np.ones(len(held.y))),
-            bands,
-            ~typing_errors(sample.rows.y, sample.rows.is_outlier)[learned.rows],
-            held.fold_groups,
+            replace(rows, X=view.shown(rows.X), y=held.y[some], weight=np.ones(len(some))),
+            bands.take(some),
+            is_counted[some],
+            held.fold_groups[some],
             values,
             self.shape_trees,
             self.workers,

@@ -10,12 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from tubeloss.caching import cached_property
+from tubeloss.data.rows import sample_of
 from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.storage.records import require, stored
 from tubeloss.threads import Workers
 
 BIN_EDGES = np.array([0, 0.02, 0.06, 0.12, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.88, 0.94, 0.98, 1])
 EVEN_SHARES = np.diff(BIN_EDGES)
+FOREST_ROWS = 16_000
 _DEPTH, _LEAF_ROWS = 14, 8
 _MOST_FEATURES, _FEATURES_A_SPLIT = 40, 12
 # Splits follow the first cosine waves over the ranks: their location, spread, skew and heaping.
@@ -95,13 +97,17 @@ def fit_rank_forest(
     """
     is_known, even = ~np.isnan(ranks), np.tile(EVEN_SHARES, (len(X), 1))
     # Trees come in pairs that divide the groups between them, so half are blind to each row.
-    halves = (rng.random((n_trees // 2, fold_groups.max() + 1)) < 0.5)[:, fold_groups]
-    is_seen = np.concatenate([halves, ~halves])
-    if n_trees == 0 or (is_seen & is_known).sum(axis=1).min() < 3 * _LEAF_ROWS:
+    groups = np.unique(fold_groups, return_inverse=True)[1]
+    halves = (rng.random((n_trees // 2, groups.max() + 1)) < 0.5)[:, groups]
+    is_seen, used = (
+        np.concatenate([halves, ~halves]),
+        sample_of(np.flatnonzero(is_known), FOREST_ROWS, rng),
+    )
+    if n_trees == 0 or is_seen[:, used].sum(axis=1).min() < 3 * _LEAF_ROWS:
         return None, even
     bins = np.searchsorted(BIN_EDGES[1:-1], ranks)
-    grower = _Grower.of(X, np.where(is_known, ranks, 0.5), bins)
-    forest = _joined(workers.map(grower.tree, enumerate(is_seen & is_known)))
+    grower = _Grower.of(X[used], ranks[used], bins[used])
+    forest = _joined(workers.map(grower.tree, enumerate(is_seen[:, used])))
 
     def blind_votes(rows: Ints) -> Floats:
         return np.einsum("trb,tr->rb", forest.votes(X[rows]), ~is_seen[:, rows]) / len(halves)
