@@ -48,6 +48,15 @@ def shared_days(n, rng, is_new):
     return X, y + 0.6 * rng.normal(size=420)[day]
 
 
+def wandering_level(n, rng, is_new):
+    """The level takes a random step each day. New rows lie in the 30 days after training."""
+    X, y = normal(n, rng, is_new)
+    day = 300 + np.arange(n) // 100 % 30 if is_new else np.arange(n) * 300 // n
+    X["date"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(day, "D")
+    steps = np.random.default_rng([1, rng.bit_generator.seed_seq.entropy]).normal(0, 0.05, 330)
+    return X, y + steps.cumsum()[day]
+
+
 def new_customers(n, rng, is_new):
     """Each customer has ten rows, and an effect of its own."""
     X, y = normal(n, rng, is_new)
@@ -61,6 +70,7 @@ CASES = {
     "Skewed": skewed,
     "90% zeros": mostly_zero,
     "Later days that err together": shared_days,
+    "A wandering level": wandering_level,
     "New customers": new_customers,
 }
 

@@ -51,6 +51,7 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
 
 
+@pytest.mark.filterwarnings("ignore:Labels, entities or blanks")  # One airline is very rare.
 def test_the_late_flights(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = run_examples("docs/late-flights.md")

@@ -3,11 +3,13 @@
 import argparse
 import json
 import tempfile
+from pathlib import Path
 
 import pandas as pd
 
 from benchmarks.pages import fill, machine, markdown
 from benchmarks.processes import run_job, run_python
+from benchmarks.speed.real import question_rows, table_rows
 
 PAGE = "speed.md"
 # The input, its sizes, and the methods that are timed on it.
@@ -65,7 +67,11 @@ def commands_of(source, options, peer):
     """Return each command's name, our arguments, and those of the peer's script if it has one."""
     if source == "shops":
         report = f"{FORECAST} --report out.html"
-        return [("forecast", FORECAST, ["forecast", peer]), ("forecast --report", report, None)]
+        return [
+            ("forecast", FORECAST, ["forecast", peer]),
+            ("forecast --total", f"{FORECAST} --total", None),
+            ("forecast --report", report, None),
+        ]
     commands = [
         (f"fit {options}", f"fit train.csv --target y -o m.tube {options}", ["fit", peer]),
         ("predict", "predict m.tube new.csv -o out.csv", ["predict", "new.csv"]),
@@ -78,6 +84,9 @@ def commands_of(source, options, peer):
             ["predict", "new.parquet"],
         ),
         ("evaluate --report", "evaluate m.tube new.csv --report out.html", None),
+        ("predict --above", "predict m.tube new.csv --above 30 -o out.csv", None),
+        ("predict --total", "predict m.tube new.csv --total --by region", None),
+        ("update", "update m.tube new.csv -o fresh.tube", None),
         ("calibrate", "calibrate m.tube new.csv -o fresh.tube", None),
         ("info", "info m.tube", None),
     ]
@@ -109,15 +118,21 @@ def command_rows():
 
 
 def main():
-    sections = [*PYTHON_CASES, "commands"]
+    sections = ["real", "questions", *PYTHON_CASES, "commands"]
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="a folder that holds tabular/ and everyday/")
     parser.add_argument("--only", nargs="+", choices=sections, default=sections)
-    for section in parser.parse_args().only:
+    arguments = parser.parse_args()
+    for section in arguments.only:
         if section == "commands":
             columns = ["Input", "Command", "Seconds", "Peak MiB", "Peer's seconds", "Peer's MiB"]
             table = pd.DataFrame(command_rows(), columns=columns)
-        else:
+        elif section in PYTHON_CASES:
             table = pd.DataFrame(python_rows(PYTHON_CASES[section]))
+        else:
+            table = pd.DataFrame(
+                table_rows(arguments.data) if section == "real" else question_rows()
+            )
         table["Input"] = table["Input"].mask(table["Input"] == table["Input"].shift(), "")
         fill(PAGE, section, markdown(table.set_index("Input")))
     fill(PAGE, "machine", machine("pandas", "lightgbm", "mapie", "quantile-forest", "mlforecast"))

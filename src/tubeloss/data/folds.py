@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
+import scipy
 
 from tubeloss.maths.checks import Ints, Mask
 
@@ -102,8 +101,10 @@ def joined_unless_chained(first: Ints, second: Ints) -> Ints:
     """
     offset = first.max() + 1
     size = offset + second.max() + 1
-    links = coo_array((np.ones(len(first), bool), (first, offset + second)), shape=(size, size))
-    joined = np.asarray(connected_components(links, directed=False)[1][first])
+    links = scipy.sparse.coo_array(
+        (np.ones(len(first), bool), (first, offset + second)), shape=(size, size)
+    )
+    joined = np.asarray(scipy.sparse.csgraph.connected_components(links, directed=False)[1][first])
     return joined if joined.max() >= max(first.max() // 2, 2) else first
 
 

@@ -44,18 +44,18 @@ def recalibrated(
             bands = predictor.bands_despite(novelty, rows, schema, workers)
             distributions = predictor.distributions(rows.encoded, bands)
             scores[:, index] = blank.score(y[index], bands, distributions)
-            scored[i] = index, rows, bands, novelty
+            scored[i] = index, rows, bands, novelty, predictor.view.hidden
     pooled, routes = blank.refit(scores, by, labels, level), []
     for i, old in enumerate(fitted.routes):
         route = replace(
             old, calibrator=pooled.calibrator, quantiles=pooled.quantiles, held_out=None
         )
         if i in scored and len(scored[i][0]) >= min(_FEWEST_ROWS_OF_A_ROUTE, len(y)):
-            index, rows, bands, novelty = scored[i]
+            index, rows, bands, novelty, hidden = scored[i]
             usual = index[usual_rows(novelty.any(axis=1))]
             route = route.refit(scores[:, usual], by, take_labels(labels, usual), level)
             reserve = reserve_of(rows, y[index], bands, novelty, route, schema, level)
-            shared = fit_shared_errors(schema, rows.encoded, y[index], bands, np.arange(len(index)))
+            shared = fit_shared_errors(schema, rows.encoded, y[index], bands, index, hidden)
             if old.shared_errors:  # Fresh rows of one period cannot show how periods differ.
                 shared = replace(shared, period_biases=old.shared_errors.period_biases)
             route = replace(route, shared_errors=shared, reserve=reserve, harder=blank.harder)

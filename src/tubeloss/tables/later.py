@@ -26,7 +26,7 @@ from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.tables.entities import Entities
 from tubeloss.tables.held_out_rows import usual_rows
 from tubeloss.tables.routes import Route
-from tubeloss.tables.shared_errors import error_units
+from tubeloss.tables.shared_errors import LaterPeriod, error_units
 from tubeloss.tables.trainer import Trainer, Trial, is_unshared
 from tubeloss.tables.views import View
 
@@ -65,15 +65,14 @@ class ForwardTest(NamedTuple):
     """The folds' later rows, and how their models did.
 
     ``scored`` is drawn from them by their weight, and ``bands`` are its, widened by the drift.
-    ``deviates`` are its targets' in the distributions of those bands. ``biases`` holds each fold's
-    total error, over the total of its rows' `error_units`.
+    ``deviates`` are its targets' in the distributions of those bands. ``periods`` are the folds'.
     """
 
     is_covered: Mask
     scored: Sample
     bands: Bands
     deviates: Floats
-    biases: Floats
+    periods: list[LaterPeriod]
     drift: Drift
     score: float
 
@@ -168,19 +167,19 @@ class LaterRows:
             Remoteness(days[drawn], doubt[drawn]),
         )
         drift, score = Drift.fit(period, scored.y, bands, remoteness, level, limits)
-        deviates, biases = [], []
+        deviates, periods = [], []
         for trial, own, rows, *fold_remoteness, _ in results:
             wider, y = drift.applied(own, Remoteness(*fold_remoteness)), sample.y[rows]
             calibrator = QuantileCalibrator(np.empty(0), trial.values.allowing(y, limits))
             distributions = trial.predictor.distributions(sample.rows.X[rows], wider)
             deviates.append(calibrator.score(y, distributions))
-            biases.append((y - wider.mean).sum() / error_units(wider).sum())
+            periods.append(LaterPeriod(sample.rows.X[rows], y - wider.mean, error_units(wider)))
         return ForwardTest(
             is_covered,
             scored,
             drift.applied(bands, remoteness),
             np.concatenate(deviates)[drawn],
-            np.array(biases),
+            periods,
             drift,
             score,
         )
@@ -195,7 +194,7 @@ class LaterRows:
         assert route.shared_errors
         return replace(
             route,
-            shared_errors=replace(route.shared_errors, period_biases=test.biases),
+            shared_errors=route.shared_errors.with_periods(test.periods),
             for_new_entities=for_new,
             for_later_rows=True,
             harder=np.sort(scores),

@@ -48,7 +48,7 @@ class TubeRegressor(BaseTubeRegressor):
         Limits of the target, with None for no limit. "auto" is a floor at 0 when no training
         or calibration target is negative.
     n_jobs : int, optional
-        Threads, for every library. By default, all that the CPU quota allows.
+        Threads, for every library. By default, all that the CPU quota and OpenMP's limits allow.
     random_state : int, optional
 
     Attributes

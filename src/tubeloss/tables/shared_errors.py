@@ -5,6 +5,7 @@ that is. What is left may still go together among the rows of one date, label or
 """
 
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 import scipy
@@ -27,14 +28,22 @@ _EVIDENCE = 3.5
 _MOST_CLUSTERINGS = 6
 
 
+class LaterPeriod(NamedTuple):
+    """Rows after a forward fold's training rows, with their errors and `error_units`."""
+
+    encoded: Floats
+    errors: Floats
+    units: Floats
+
+
 @stored("shared_errors")
 @dataclass(frozen=True)
 class SharedErrors:
     """The coefficients of ``bias`` have this ``covariance``. All errors are in `error_units`.
 
     Rows that `fit` kept together, as its ``groups``, have a ``group_covariance``. A row's group had
-    ``group_size`` rows, and a ``group_share`` of all. ``period_biases`` holds the mean errors of
-    whole periods after the training rows.
+    ``group_size`` rows, and a ``group_share`` of all. ``period_biases`` holds further errors
+    that whole later periods have shared.
     """
 
     bias: Additive | None
@@ -44,6 +53,16 @@ class SharedErrors:
     group_size: float = 1.0
     group_share: float = 0.0
     period_biases: Floats = field(default_factory=lambda: np.empty(0))
+
+    def with_periods(self, periods: list[LaterPeriod]) -> "SharedErrors":
+        """Keep as much of the periods' biases as the other errors do not explain."""
+        biases, explained = [], []
+        for X, errors, units in periods:
+            shared = self.of_sums(X, X, units, np.zeros(len(X), int), 1)[1][0]
+            biases.append(errors.sum() / units.sum())
+            explained.append((shared + errors @ errors) / units.sum() ** 2)
+        share = max(1 - np.sum(explained) / (np.sum(np.square(biases)) + 1e-300), 0)
+        return replace(self, period_biases=np.array(biases) * np.sqrt(share))
 
     def of_sums(
         self, encoded: Floats, keyed: Floats, units: Floats, group: Ints, count: int
@@ -75,15 +94,19 @@ def error_units(bands: Bands) -> Floats:
 
 
 def fit_shared_errors(
-    schema: Schema, encoded: Floats, y: Floats, bands: Bands, fold_groups: Ints
+    schema: Schema, encoded: Floats, y: Floats, bands: Bands, fold_groups: Ints, hidden: Ints
 ) -> SharedErrors:
+    """The model does not see the ``hidden`` places, and so has made no mistakes along them."""
     rng = np.random.default_rng(0)
     categorical = np.pad(schema.categorical, (0, encoded.shape[1] - len(schema.categorical)))
     is_typo = typing_errors(y, find_outliers(encoded, y, categorical))
     index = sample_of(np.flatnonzero(~is_typo), _MOST_ROWS, rng)
     X, units, errors = encoded[index], error_units(bands)[index], (y - bands.mean)[index]
     most = min(_MOST_FEATURES, len(X) // _ROWS_A_FEATURE, _MOST_CELLS // len(X))
-    basis = _basis(X, categorical, most, rng)
+    # Within a year the day of the year repeats the date, and past New Year the two would part.
+    seasons = [schema.places_of(column)[-1] for column in schema.used if column.kind == "date"]
+    is_shown = ~np.isin(np.arange(X.shape[1]), [*hidden, *seasons])
+    basis = _basis(np.where(is_shown, X, 0), categorical, most, rng)
     # Weighted so, the errors that are left add up to zero in every label.
     design, weight = basis.features(X), units / units.mean()
     ridge = np.diag(np.r_[1e-9, np.full(design.shape[1] - 1, _RIDGE)])

@@ -149,7 +149,7 @@ class Trainer:
             route,
             predictor=predictor,
             shared_errors=fit_shared_errors(
-                schema, scored.rows.X[usual], y, bands.take(usual), groups
+                schema, scored.rows.X[usual], y, bands.take(usual), groups, predictor.view.hidden
             ),
             held_out=held_out,
             reserve=reserve_of(scored.features, scored.y, bands, novelty, route, schema, level),

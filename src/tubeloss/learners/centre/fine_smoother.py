@@ -7,7 +7,7 @@ memory all at once, because one Newton step from the coarse fit needs only their
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import block_diag
+import scipy
 
 from tubeloss.data.rows import sample_of
 from tubeloss.learners.additive import Additive, additive_basis
@@ -54,7 +54,7 @@ def fit_fine_smoother(
 
     gram = np.sum(task.workers.map(block_sums, _parts(usable, _BLOCK_ROWS)), axis=0)
     ridge = _ADDITIVE_RIDGE * np.eye(len(basis.coefficients))
-    penalty = block_diag(metric.noise * landmark_prior(metric, landmarks), ridge)
+    penalty = scipy.linalg.block_diag(metric.noise * landmark_prior(metric, landmarks), ridge)
     system = gram[:-1, :-1] + penalty
     system.flat[:: len(system) + 1] += 1e-12 * system.diagonal().max()
     own, additive = np.split(np.linalg.solve(system, gram[:-1, -1]), [len(landmarks)])

@@ -5,11 +5,11 @@ errors are nearly those of the final model.
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy
 
+from tubeloss.caching import cached_property
 from tubeloss.data.rows import Rows, sample_of
 from tubeloss.learners.centre.metric import Metric
 from tubeloss.learners.plans import Plan
@@ -144,5 +144,5 @@ class NeighbourSmoother:
         return np.column_stack([prediction, *np.log(np.array(uncertainty) + _TINY)])
 
     @cached_property
-    def _tree(self) -> KDTree:
-        return KDTree(self.points, balanced_tree=False)
+    def _tree(self) -> "scipy.spatial.KDTree":
+        return scipy.spatial.KDTree(self.points, balanced_tree=False)

@@ -1,7 +1,7 @@
 """Stacking: the mix of several predictions that errs least out of fold."""
 
 import numpy as np
-from scipy.optimize import nnls
+import scipy
 
 from tubeloss.maths.checks import Floats
 
@@ -25,7 +25,7 @@ def stacking_weights(predictions: Floats, y: Floats, weight: Floats) -> tuple[Fl
         scaled = errors / error * np.sqrt(weight / np.maximum(size / error, 0.7))[:, None]
         # The middle rows pull toward equal weights, as much as a few rows of data would.
         system = np.vstack([scaled, np.eye(k) * np.sqrt(2 / n), np.ones(k)])
-        weights = nnls(system, np.r_[np.zeros(n + k), 1.0])[0]
+        weights = scipy.optimize.nnls(system, np.r_[np.zeros(n + k), 1.0])[0]
         weights /= weights.sum()
     weights[weights < _LEAST_WEIGHT] = 0
     return weights / weights.sum(), error

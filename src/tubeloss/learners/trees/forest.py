@@ -1,10 +1,10 @@
 """Trained trees, as they are stored and predict."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from tubeloss.caching import cached_property
 from tubeloss.learners.trees.library import Booster, open_booster, raw_output
 from tubeloss.learners.trees.scorer import Scorer
 from tubeloss.learners.trees.structure import Trees

@@ -1,7 +1,7 @@
 """The calls into LightGBM, with its traps kept in one place."""
 
 import re
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -9,15 +9,9 @@ from tubeloss.learners.objectives import Objective
 from tubeloss.learners.plans import Boosting
 from tubeloss.maths.checks import Floats, Ints, Mask
 
-try:
-    import lightgbm
-except OSError as error:
-    raise ImportError(
-        "LightGBM needs the OpenMP library. Install it with `brew install libomp` (macOS), "
-        "`apt install libgomp1` (Debian, Ubuntu) or `dnf install libgomp` (Fedora)."
-    ) from error
-
-Booster = lightgbm.Booster
+# LightGBM's own classes, which cannot be named before it is imported.
+Booster: TypeAlias = Any
+Dataset: TypeAlias = Any
 
 _UNNEEDED_LINES = r"\n(tree_sizes|split_gain|leaf_weight|leaf_count|internal_\w+)=.*"
 _COMMON = {
@@ -34,6 +28,18 @@ _COMMON = {
 }
 
 
+def _lightgbm() -> Any:
+    """Imported late, as it takes a second and most predictions do without it."""
+    try:
+        import lightgbm
+    except OSError as error:
+        raise ImportError(
+            "LightGBM needs the OpenMP library. Install it with `brew install libomp` (macOS), "
+            "`apt install libgomp1` (Debian, Ubuntu) or `dnf install libgomp` (Fedora)."
+        ) from error
+    return lightgbm
+
+
 class Job(NamedTuple):
     """What one booster is trained with. ``columns`` are all of them unless the table is wide."""
 
@@ -45,9 +51,9 @@ class Job(NamedTuple):
     def select(self, X: Any) -> Any:
         return X if self.columns is None else X[:, self.columns]
 
-    def dataset(self, X: Floats, threads: int) -> lightgbm.Dataset:
+    def dataset(self, X: Floats, threads: int) -> Dataset:
         """``X`` holds the job's columns only."""
-        return lightgbm.Dataset(
+        return _lightgbm().Dataset(
             X,
             np.zeros(len(X), np.float32),
             categorical_feature=np.flatnonzero(self.select(self.categorical[None])[0]).tolist(),
@@ -55,10 +61,10 @@ class Job(NamedTuple):
         )
 
 
-def new_booster(job: Job, data: lightgbm.Dataset, rows: Ints, threads: int) -> Booster:
+def new_booster(job: Job, data: Dataset, rows: Ints, threads: int) -> Booster:
     configure_thread(threads)
-    subset = data.subset(rows)  # type: ignore[arg-type]
-    return Booster({**job.params, "num_threads": threads}, subset)
+    subset = data.subset(rows)
+    return _lightgbm().Booster({**job.params, "num_threads": threads}, subset)
 
 
 def train(job: Job, booster: Booster, objective: Objective, rows: Ints) -> Booster:
@@ -69,14 +75,14 @@ def train(job: Job, booster: Booster, objective: Objective, rows: Ints) -> Boost
     return booster
 
 
-def trees_of(booster: lightgbm.Booster, rounds: int | None = None) -> str:
+def trees_of(booster: Booster, rounds: int | None = None) -> str:
     # What follows the trees is a copy of the parameters.
     trees, end, _ = booster.model_to_string(rounds).partition("end of trees\n")
     # Nor does prediction need the statistics of training, or the sizes that they are part of.
     return re.sub(_UNNEEDED_LINES, "", trees) + end
 
 
-def can_split(data: lightgbm.Dataset) -> bool:
+def can_split(data: Dataset) -> bool:
     """LightGBM cannot train on a custom gradient unless some feature has two bins."""
     return any(data.feature_num_bin(feature) > 1 for feature in range(data.num_feature()))
 
@@ -106,12 +112,12 @@ def parameters_of(plan: Boosting, outputs: int, seed: int) -> dict[str, Any]:
     }
 
 
-def open_booster(text: str) -> lightgbm.Booster:
+def open_booster(text: str) -> Booster:
     configure_thread(1)
-    return lightgbm.Booster(model_str=text)
+    return _lightgbm().Booster(model_str=text)
 
 
-def raw_output(booster: lightgbm.Booster, X: Floats, threads: int = 1, **span: Any) -> Floats:
+def raw_output(booster: Booster, X: Floats, threads: int = 1, **span: Any) -> Floats:
     output = booster.predict(X, raw_score=True, num_threads=threads, **span)
     return np.asarray(output).reshape(len(X), -1)
 
@@ -130,4 +136,6 @@ def training_output(booster: Booster, outputs: int) -> Floats:
 
 def configure_thread(threads: int) -> None:
     """LightGBM keeps its log level for each thread, and sets it only when it reads parameters."""
-    lightgbm.Dataset(np.zeros((1, 1)), params={"verbose": -1, "num_threads": threads}).construct()
+    _lightgbm().Dataset(
+        np.zeros((1, 1)), params={"verbose": -1, "num_threads": threads}
+    ).construct()
