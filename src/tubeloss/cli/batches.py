@@ -34,6 +34,11 @@ class Tally:
     far_examples: list[str] = field(default_factory=list)
     renamed: list[str] = field(default_factory=list)
 
+    @classmethod
+    def of(cls, predicted: pd.DataFrame) -> "Tally":
+        far = predicted[_FAR][predicted[_FAR] != ""]
+        return cls(len(predicted), len(far), [f"{row} ({names})" for row, names in far[:6].items()])
+
     def add(self, other: "Tally") -> None:
         self.rows += other.rows
         self.far_rows += other.far_rows
@@ -49,7 +54,11 @@ class Tally:
                 "hold a label, entity or blank that it lacked: "
                 f"rows {first_few(self.far_examples)}. "
                 "The intervals allow for new labels, entities and blanks, but not for far numbers."
-                + ("" if request.flag_far else " --flag-far marks each of them in a column.")
+                + (
+                    ""
+                    if request.flag_far
+                    else " predict --flag-far marks each of them in a column."
+                )
             )
         if output:
             note(f"Wrote {self.rows:,} rows to {output}.")
@@ -66,9 +75,7 @@ def predict_batch(
     X = features_for(model, reader)
     levels = request.levels if len(request.levels) > 1 else next(iter(request.levels), None)
     added = model.predict_frame(X, levels, request.side, flag_far=True)
-    far = added[_FAR][added[_FAR] != ""]
-    tally = Tally(len(added), len(far), [f"{row} ({names})" for row, names in far[:6].items()])
-    flags = added.pop(_FAR)
+    tally, flags = Tally.of(added), added.pop(_FAR)
     with warnings.catch_warnings(action="ignore", category=UnseenCategoryWarning):  # Given above.
         added = added.assign(**dict(_decisions(model, X, reader, request)))
     if request.flag_far:

@@ -13,5 +13,5 @@ def run_info(path: Path) -> None:
         from tubeloss.storage.models import load
 
         lines = description(load(path))
-    for line in lines:
+    for line in "\n".join(lines).split("\n"):
         print("".join(letter if letter.isprintable() else " " for letter in line))

@@ -1,6 +1,6 @@
 """`tubeloss predict`. It holds one batch of rows at a time, unless it adds them up."""
 
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +59,8 @@ def run_total(
     model = open_model(model_path, jobs)
     with whole_table(source, model) as reader:
         if (target := model.summary_.target) in reader.names:
-            reader = without_total(reader, target)
+            with suppress(ValueError):  # The true values are not needed, and may be untidy.
+                reader = without_total(reader, target)
         X, names = features_for(model, reader), [reader.find(name) for name in by]
         keys = pd.DataFrame({name: _as_typed(reader, name) for name in names}, X.index)
     groups = keys.groupby(names, dropna=False, observed=True) if names else None
@@ -75,6 +76,7 @@ def run_total(
             suffix = f"_{level * 100:.10g}" if len(levels) > 1 else ""
             added |= {name + suffix: bound.to_numpy() for name, bound in total.items()}
     write_frame(result.assign(**added), output)
+    Tally.of(model.predict_frame(X, flag_far=True)).tell(request, None)
     if output:
         note(f"Wrote {len(result):,} total{'s' * (len(result) > 1)} to {output}.")
 
