@@ -77,7 +77,9 @@ CASES = {
 
 def one_run(make, seed):
     rng, sizes = np.random.default_rng(seed), np.repeat(list(SIZES), list(SIZES.values()))
-    model = TubeRegressor(LEVEL, random_state=seed).fit(*make(TRAINING_ROWS, rng, False))
+    model = TubeRegressor(LEVEL, preset="fast", random_state=seed).fit(
+        *make(TRAINING_ROWS, rng, False)
+    )
     X, y = make(sizes.sum(), rng, True)
     group, some = np.repeat(np.arange(len(sizes)), sizes), slice(-20_000, None)
     for by, rows, names in [
@@ -91,7 +93,7 @@ def one_run(make, seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=100)
+    parser.add_argument("--runs", type=int, default=80)
     runs = parser.parse_args().runs
     warnings.simplefilter("ignore", UserWarning)
     results = {}
