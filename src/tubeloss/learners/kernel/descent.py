@@ -1,30 +1,35 @@
 """Move bounds that are linear in some features along a gradient, with a ridge penalty."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
-from tubeloss.maths.checks import Floats, Mask
+from tubeloss.learners.kernel.design import Design, chunks
+from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.threads import Workers
 
 # The steps shrink to zero: a gradient made of signs never settles by itself.
 _STEPS = 40
+# On a large table each step reads one batch.
+_BATCH_ROWS, _MOST_BATCHES = 8000, 10
+_CHUNK_ROWS = 1024
 _PENALTIES = (100.0, 10.0, 1.0)
 # Along weaker axes even the lightest penalty allows no move.
 _WEAKEST_AXIS = 0.01
 
 
 class Descent:
-    """Preconditioned steps, for every fold at once.
+    """Preconditioned steps, for every penalty and fold at once.
 
-    ``features`` has ones in its first column, and ``start`` is (bounds, rows). ``levels`` holds
+    ``design`` has ones in its first column, and ``start`` is (bounds, rows). ``levels`` holds
     the share of rows that belongs below each bound. ``slopes`` maps targets and bounds of shape
-    (bounds, folds, rows) to the gradient.
+    (bounds, penalties, folds, rows) to the gradient.
     """
 
     def __init__(
         self,
-        features: Floats,
+        design: Design,
         y: Floats,
         weight: Floats,
         start: Floats,
@@ -36,12 +41,13 @@ class Descent:
         self.width = float(max(np.ptp(np.quantile(y, [0.05, 0.95])), np.abs(start).mean(), 1e-9))
         self.y, self.start = ((values / self.width).astype(np.float32) for values in (y, start))
         # Along the features' principal axes the curvature is diagonal.
-        self.offset = weight @ features[:, 1:] / weight.sum()
-        centred = np.subtract(features[:, 1:], self.offset, dtype=np.float32)
-        spectrum, axes = np.linalg.eigh((centred.T * self.weight) @ centred)
+        self.features, gram = design.features, design.gram(weight)
+        offset = gram[0, 1:] / gram[0, 0]
+        spectrum, axes = np.linalg.eigh(gram[1:, 1:] - np.outer(gram[0, 1:], offset))
         kept = spectrum > _WEAKEST_AXIS
-        self.axes, self.spectrum = axes[:, kept], np.r_[weight.sum(), spectrum[kept]]
-        self.design = np.column_stack([np.ones(len(y), np.float32), centred @ self.axes])
+        self.spectrum = np.r_[gram[0, 0], spectrum[kept]]
+        # Each row holds the change of coefficients that a unit move along one axis makes.
+        self.axes = np.vstack([np.eye(1, len(gram)), np.c_[-offset @ axes, axes.T][kept]])
         # The curvature of a bound's loss is the density of the targets at that bound.
         self.tails = np.minimum(self.levels, 1 - self.levels)
         spans = [
@@ -55,9 +61,7 @@ class Descent:
 
         With no ``penalty``, each weaker one must gain more than luck, beginning from no move.
         """
-        fits = workers.map(
-            lambda p: self._descend(p, is_held), [penalty] if penalty else _PENALTIES
-        )
+        fits = self._descend([penalty] if penalty else _PENALTIES, is_held, workers)
         still = np.zeros((len(self.start), len(self.spectrum))), self.start.T
         best = fits[0] if penalty else still
         for fit in fits:
@@ -65,27 +69,56 @@ class Descent:
             if gains.mean() > gains.std() / np.sqrt(len(gains)):
                 best = fit
         moves, held_out = best
-        by_feature = self.axes @ moves[:, 1:].T
-        change = np.vstack([moves[:, 0] - self.offset @ by_feature, by_feature])
-        return change * self.width, held_out.astype(float) * self.width
+        return (moves @ self.axes).T * self.width, held_out.astype(float) * self.width
 
-    def _descend(self, strength: float, is_held: Mask) -> tuple[Floats, Floats]:
+    def _descend(
+        self, strengths: Sequence[float], is_held: Mask, workers: Workers
+    ) -> list[tuple[Floats, Floats]]:
+        """Return the moves and the held-out bounds for each strength of the penalty."""
         counted = self.weight * ~is_held.T
         # A bound in a thin tail has a noisy gradient, and is held the harder for it.
-        penalty = strength * np.outer(self.tails / self.density, np.arange(len(self.spectrum)) > 0)
-        curvature = self.density[:, None] * self.spectrum + penalty
-        moves = np.zeros((len(self.start), len(counted), len(self.spectrum)), np.float32)
-        for step in range(_STEPS):
-            pulls = self.slopes(self.y, self._bounds(moves)) * counted
-            gradient = pulls @ self.design + penalty[:, None] * moves
-            moves -= 0.6 * (1 - step / _STEPS) * gradient / curvature[:, None]
-        return moves.mean(axis=1), self._bounds(moves).T[is_held]
+        holds = np.outer(self.tails / self.density, strengths)[..., None, None]
+        penalty = holds * (np.arange(len(self.spectrum)) > 0)
+        curvature = np.multiply.outer(self.density, self.spectrum)[:, None, None] + penalty
+        moves = np.zeros((len(self.start), len(strengths), len(counted), len(self.spectrum)))
 
-    def _bounds(self, moves: Floats) -> Floats:
-        flat = moves.reshape(-1, moves.shape[-1]) @ self.design.T
-        return flat.reshape(*moves.shape[:2], -1) + self.start[:, None]
+        def pull(rows: Ints, change: Floats) -> Floats:
+            features = self.features[rows]
+            slopes = self.slopes(self.y[rows], self._bounds(change, features, rows))
+            return _product(slopes * counted[:, rows], features)
+
+        def held_out(rows: Ints) -> Floats:
+            return self._bounds(change, self.features[rows], rows).T[is_held[rows]]
+
+        n_rows = len(self.y)
+        order = np.random.default_rng(0).permutation(n_rows)
+        batches = np.array_split(order, np.clip(n_rows // _BATCH_ROWS, 1, _MOST_BATCHES))
+        change = _product(moves, self.axes).astype(np.float32)
+        latest = np.zeros((len(batches), *change.shape))
+        for step in range(_STEPS):
+            turn = step % len(batches)
+            batch = batches[turn]
+            parts = (batch[chunk] for chunk in chunks(len(batch), _CHUNK_ROWS))
+            fresh = np.sum(workers.map(partial(pull, change=change), parts), axis=0, dtype=float)
+            pulls = len(batches) * fresh
+            if step >= len(batches):  # As in SAGA, the last round tells how this batch is unusual.
+                pulls += latest.sum(axis=0) - len(batches) * latest[turn]
+            latest[turn] = fresh
+            gradient = _product(pulls, self.axes.T) + penalty * moves
+            moves -= 0.6 * (1 - step / _STEPS) * gradient / curvature
+            change = _product(moves, self.axes).astype(np.float32)
+        bounds = workers.map_rows(held_out, np.arange(n_rows), _CHUNK_ROWS)
+        return [(moves[:, i].mean(axis=1), bounds[:, i]) for i in range(len(strengths))]
+
+    def _bounds(self, change: Floats, features: Floats, rows: Ints) -> Floats:
+        return _product(change, features.T) + self.start[:, None, None, rows]
 
     def _losses(self, bounds: Floats) -> Floats:
         """Pinball losses at the bounds' own levels. Unlike the Tube loss, they hold at any r."""
         error = self.y[:, None] - bounds
         return (error * (self.levels - (error < 0))).sum(axis=1) * self.weight
+
+
+def _product(stack: Floats, matrix: Floats) -> Floats:
+    """Multiply as one large matrix. With ``@`` on a stack, each part reads ``matrix`` again."""
+    return np.tensordot(stack, matrix, axes=1)

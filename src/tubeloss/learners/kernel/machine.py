@@ -15,8 +15,9 @@ from tubeloss.data.rows import Rows
 from tubeloss.learners.base import Learned, LossSettings
 from tubeloss.learners.crossfit import fit_and_cross_apply
 from tubeloss.learners.kernel.descent import Descent
+from tubeloss.learners.kernel.design import Design
 from tubeloss.learners.kernel.features import Kernel
-from tubeloss.learners.ridge import best_penalty, huber_ridge
+from tubeloss.learners.ridge import best_penalty
 from tubeloss.maths.checks import Floats, Ints
 from tubeloss.maths.loss import Tube, slopes, split_point
 from tubeloss.maths.shift import constant_tube
@@ -29,7 +30,7 @@ _RIDGE_FOLDS = 10
 _BOUND_FOLDS = 5
 # From this many rows, fitting two constants no longer flatters them.
 _FEW_ROWS = 4000
-_PILOT_ROWS = 20_000
+_PILOT_ROWS = 10_000
 # Floors, as shares of the typical size, because a linear fit of a size can cross zero.
 _THINNEST = 0.1
 _SMALLEST_SCALE = 0.2
@@ -69,15 +70,13 @@ class KernelMachine:
     ) -> Learned:
         logger.info("Fitting the kernel machine")
         basis = kernel.basis()
-        features = np.ones((len(rows), 1 + basis.shape[1]))
-
-        def fill(chunk: slice) -> None:
-            features[chunk, 1:] = kernel(rows.X[chunk]) @ basis
-
-        workers.map(fill, (slice(start, start + 512) for start in range(0, len(rows), 512)))
-        for_centre, centre = _fit_ridge(features, rows.y, rows, independent, folds)
+        usable, weight = rows.ordinary(np.arange(len(rows))), np.full(len(rows), 1e-12)
+        weight[usable] = rows.weight[usable]
+        features = kernel.feature_map(basis)
+        design = Design.of(features, rows.X, weight, folds.masks(_RIDGE_FOLDS), workers)
+        for_centre, centre = _fit_ridge(design, rows.y, independent, len(usable), workers)
         residual = rows.y - centre
-        for_scale, scale = _fit_ridge(features, np.abs(residual), rows, independent, folds)
+        for_scale, scale = _fit_ridge(design, np.abs(residual), independent, len(usable), workers)
         floored = np.maximum(scale, _SMALLEST_SCALE * np.abs(scale).mean() + 1e-12)
         (constant, levels, r), constants = fit_and_cross_apply(
             lambda i: self.start(residual[i] / floored[i], rows.weight[i]),
@@ -86,7 +85,7 @@ class KernelMachine:
             _RIDGE_FOLDS if len(rows) < _FEW_ROWS else 1,
         )
         start = constants.T * scale
-        descent = Descent(features, residual, rows.weight, start, levels, partial(self.slopes, r=r))
+        descent = Descent(design, residual, rows.weight, start, levels, partial(self.slopes, r=r))
         moves, offsets = descent.best(self.penalty, folds.masks(_BOUND_FOLDS), workers)
 
         for_bounds = np.outer(for_scale, constant) + moves
@@ -112,18 +111,14 @@ class KernelMachine:
 
 
 def _fit_ridge(
-    features: Floats, y: Floats, rows: Rows, independent: Ints, folds: Folds
+    design: Design, y: Floats, independent: Ints, n_usable: int, workers: Workers
 ) -> tuple[Floats, Floats]:
     """Return robust ridge coefficients, and each row's prediction from a fit without it."""
-    is_held = folds.masks(_RIDGE_FOLDS)
-    usable = rows.ordinary(np.arange(len(rows)))
-    weight = np.full(len(rows), 1e-12)
-    weight[usable] = rows.weight[usable]
-    level = np.average(y, weights=weight)
+    level = np.average(y, weights=design.weight)
     pilot = independent[:: 1 + len(independent) // _PILOT_ROWS]
-    penalty, _ = best_penalty(features[pilot], y[pilot] - level, weight[pilot])
-    penalty *= len(usable) / len(independent)
-    penalties = np.diag([1e-6, *[penalty] * (features.shape[1] - 1)])
-    coefficients = huber_ridge(features, y - level, weight, penalties, is_held)
+    penalty, _ = best_penalty(design.features[pilot], y[pilot] - level, design.weight[pilot])
+    penalty *= n_usable / len(independent)
+    penalties = np.diag([1e-6, *[penalty] * (design.features.shape[1] - 1)])
+    coefficients, held_out = design.huber_ridge(y - level, penalties, workers)
     coefficients[0] += level
-    return coefficients.mean(axis=1), (features @ coefficients)[is_held]
+    return coefficients.mean(axis=1), held_out + level
