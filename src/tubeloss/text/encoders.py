@@ -20,8 +20,14 @@ _ALIASES = dict.fromkeys(
     ["all-MiniLM-L6-v2", "sentence-transformers/all-MiniLM-L6-v2"], DEFAULT_ENCODER
 )
 _PROBES = ["A man buys a car.", "Two dogs run along the beach at dawn."]
+# Other processors move a unit vector's entries by about 1e-6, and other weights by about 0.05.
+PROBE_TOLERANCE = 2e-3
 _BATCH = 256
 _PROGRESS_EVERY = 8 * _BATCH
+# The encoder's working memory grows with the tokens in a batch, and its speed does not.
+_BATCH_TOKENS = 512
+# Aligning more would cost memory, and time that grows with their square.
+_ALIGNED_TOKENS = 128
 
 
 class Pretrained:
@@ -62,6 +68,32 @@ class Pretrained:
     def __call__(self, texts: list[str]) -> Floats:
         return np.array(list(self.model.embed(texts, batch_size=32)))
 
+    def read(self, texts: list[str]) -> list[tuple[Floats, Floats]]:
+        """Return each text's unit vector, and the vectors of its first tokens, from one pass."""
+        network: Any = self.model.model
+        counts = np.array([self.model.token_count(text) for text in texts], int)
+        order, read = np.argsort(-counts, kind="stable"), {}
+        while len(order):
+            batch, order = np.split(order, [max(_BATCH_TOKENS // max(counts[order[0]], 1), 1)])
+            output = network.onnx_embed([texts[i] for i in batch])
+            # fastembed has no public way to get both, and only it knows how each model pools.
+            sentences = _unit(np.array(list(network._post_process_onnx_output(output)), np.float32))
+            for i, sentence, tokens, mask in zip(
+                batch, sentences, output.model_output, output.attention_mask, strict=True
+            ):
+                kept = np.flatnonzero(mask)[:_ALIGNED_TOKENS] if mask.any() else [0]
+                read[i] = sentence, tokens[kept, :].astype(np.float32, copy=False)
+        return [read[i] for i in range(len(texts))]
+
+    @cached_property
+    def gives_tokens(self) -> bool:
+        """Some models pool inside their graph, or need more of fastembed than `read` calls."""
+        try:
+            sentences = [sentence for sentence, _ in self.read(_PROBES)]
+        except (AttributeError, IndexError, TypeError, ValueError):
+            return False
+        return np.allclose(sentences, self.probe, atol=PROBE_TOLERANCE)
+
     @cached_property
     def probe(self) -> Floats:
         return embed(_PROBES, self)
@@ -97,8 +129,7 @@ def embed(texts: list[str], encoder: Callable[[list[str]], Any]) -> Floats:
     """Return unit vectors. Give the texts in order of length, so that batches pad little."""
     parts = []
     for start in range(0, len(texts), _BATCH):
-        if start % _PROGRESS_EVERY == 0:
-            logger.info("Embedding texts: %s of %s done", f"{start:,}", f"{len(texts):,}")
+        log_progress(start, _BATCH, len(texts))
         batch = texts[start : start + _BATCH]
         vectors = np.asarray(encoder(batch), np.float32)
         if vectors.ndim != 2 or len(vectors) != len(batch) or not np.isfinite(vectors).all():
@@ -106,8 +137,17 @@ def embed(texts: list[str], encoder: Callable[[list[str]], Any]) -> Floats:
                 f"The encoder must return a finite vector for each text; for {len(batch)} texts "
                 f"it returned shape {vectors.shape}."
             )
-        parts.append(vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30))
+        parts.append(_unit(vectors))
     return np.concatenate(parts)
+
+
+def log_progress(done: int, coming: int, total: int) -> None:
+    if total > len(_PROBES) and -done % _PROGRESS_EVERY < coming:
+        logger.info("Embedding texts: %s of %s done", f"{done:,}", f"{total:,}")
+
+
+def _unit(vectors: Floats) -> Floats:
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-30)
 
 
 @lru_cache(maxsize=2)

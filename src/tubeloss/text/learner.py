@@ -1,4 +1,4 @@
-"""An ensemble of Tube networks on a pair's summaries and on a kernel model's prediction."""
+"""A kernel model of the score, and Tube networks on its prediction and a pair's summaries."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -10,55 +10,58 @@ from tubeloss.data.folds import Folds
 from tubeloss.data.rows import Rows, sample_of
 from tubeloss.learners.base import TubeModel
 from tubeloss.learners.embedding import Embedding
-from tubeloss.learners.ridge import huber_ridge
+from tubeloss.learners.kernel.design import Design
+from tubeloss.learners.kernel.features import gaussian
 from tubeloss.maths.checks import Floats
-from tubeloss.maths.distances import distances
 from tubeloss.maths.loss import Tube
 from tubeloss.storage.records import stored
-from tubeloss.text.pairs import DETAILS, SUMMARIES
+from tubeloss.text.pairs import Comparison, layout
 from tubeloss.threads import Workers
 
 logger = logging.getLogger(__name__)
 
-# The kernel model's size bounds its time. Its shape was tuned on STS Benchmark's dev split.
-_LANDMARKS = 2000
-_MOST_ROWS = 20_000
-_FOLDS = 10
+# The kernel model's size bounds its time and memory. Its shape was tuned on the STS Benchmark's
+# development split, and on blocks of its training split.
+_LANDMARKS = 1200
+_MOST_ROWS = 40_000
+_FOLDS = 5
 _PENALTY = 1.0
 _SHARPNESS = 0.3
-_SUMMARY_WEIGHT = 0.1
+# The variance of all summaries together, where each half of the details has 1.
+_SUMMARY_VARIANCE = 2.0
+_CHUNK_ROWS = 256
 
 
 @stored("pair_kernel")
 @dataclass(frozen=True)
 class PairKernel:
-    """Kernel ridge regression on where two embeddings differ and agree."""
+    """Kernel ridge regression on how two texts differ and agree."""
 
+    comparison: Comparison
     summaries: Embedding
+    summary_weight: float
     spreads: Floats
     landmarks: Floats
     coefficients: Floats
 
     @property
     def encoded_width(self) -> int:
-        return int(DETAILS.start + self.landmarks.shape[1] - len(self.summaries.role))
+        n_details = self.landmarks.shape[1] - len(self.summaries.role)
+        return int(layout(self.comparison)[1].start + n_details)
 
     def place(self, X: Floats) -> Floats:
-        details = X[:, DETAILS]
-        summaries = self.summaries.transform(X[:, SUMMARIES]) * _SUMMARY_WEIGHT
+        summaries, details = (X[:, part] for part in layout(self.comparison))
         return np.column_stack(
-            [details / np.repeat(self.spreads, details.shape[1] // 2), summaries]
+            [
+                details / np.repeat(self.spreads, details.shape[1] // 2),
+                self.summaries.transform(summaries) * self.summary_weight,
+            ]
         ).astype(np.float32)
 
     def features(self, X: Floats) -> Floats:
-        if X.shape[1] != self.encoded_width:
-            raise ValueError(
-                "The encoder's vectors have another size than when the model was fitted."
-            )
-        similarity = _similarity(self.place(X), self.landmarks)
-        return np.column_stack(
-            [similarity, self.summaries.transform(X[:, SUMMARIES]), np.ones(len(X))]
-        )
+        similarity = gaussian(self.place(X), self.landmarks, _SHARPNESS)
+        summaries = self.summaries.transform(X[:, layout(self.comparison)[0]])
+        return np.column_stack([similarity, summaries, np.ones(len(X))])
 
 
 @stored("pair_tube")
@@ -76,47 +79,53 @@ class PairTube:
     def predict(self, X: Floats, workers: Workers) -> Tube:
         if len(X) == 0:
             return Tube(*np.empty((4, 0)))
-        return self.network.predict(self.inputs(X, workers), workers)
-
-    def inputs(self, X: Floats, workers: Workers) -> Floats:
-        """Return what the networks read."""
-        kernel_prediction = workers.map_rows(
-            lambda rows: self.kernel.features(rows) @ self.kernel.coefficients, X, 256
+        kernel = self.kernel
+        if X.shape[1] != kernel.encoded_width:
+            raise ValueError(
+                "The encoder's vectors have another size than when the model was fitted."
+            )
+        predictions = workers.map_rows(
+            lambda rows: kernel.features(rows) @ kernel.coefficients, X, _CHUNK_ROWS
         )
-        return np.column_stack([X[:, SUMMARIES], kernel_prediction])
+        return self.network.predict(_network_inputs(X, kernel.comparison, predictions), workers)
 
 
 def fit_pair_kernel(
-    rows: Rows, folds: Folds, rng: np.random.Generator, workers: Workers
+    rows: Rows, comparison: Comparison, folds: Folds, rng: np.random.Generator, workers: Workers
 ) -> tuple[PairKernel, Rows]:
     """Return the kernel model, and the networks' rows, whose predictions are out of fold."""
     logger.info("Fitting the kernel model")
     index = sample_of(rows.ordinary(np.arange(len(rows))), _MOST_ROWS, rng)
-    train = rows.take(index)
-    summaries = Embedding.fit(train.X[:, SUMMARIES], rows.categorical[SUMMARIES])
-    spreads = np.array(
-        [np.sqrt(half.var(axis=0).sum()) + 1e-12 for half in np.hsplit(train.X[:, DETAILS], 2)]
-    )
-    kernel = PairKernel(summaries, spreads, np.empty(0), np.empty(0))
-    landmarks = kernel.place(train.X[sample_of(np.arange(len(train)), _LANDMARKS, rng)])
-    kernel = replace(kernel, landmarks=landmarks)
-
-    prior = _similarity(landmarks, landmarks) + 1e-4 * np.eye(len(landmarks))
-    penalty = block_diag(_PENALTY * prior, np.eye(len(summaries.role)), 1e-6)
+    kernel = _unfitted_kernel(rows.X[sample_of(index, _LANDMARKS, rng)], comparison)
+    prior = gaussian(*[kernel.landmarks.astype(float)] * 2, _SHARPNESS)
+    prior.flat[:: len(prior) + 1] += 1e-4
+    penalty = block_diag(_PENALTY * prior, np.eye(len(kernel.summaries.role)), 1e-6)
     is_held = folds.masks(_FOLDS)
-    features = workers.map_rows(kernel.features, train.X, 256)
-    by_fold = huber_ridge(features, train.y, train.weight, penalty, is_held[index])
-    predictions = np.empty(is_held.shape)
-    predictions[index] = features @ by_fold
-    if len(others := np.setdiff1d(np.arange(len(rows)), index)):
-        predictions[others] = workers.map_rows(
-            lambda chunk: kernel.features(rows.X[chunk]) @ by_fold, others, 256
-        )
-    X = np.column_stack([rows.X[:, SUMMARIES], predictions[is_held]])
+    design = Design.of(
+        lambda i: kernel.features(rows.X[i]), index, rows.weight[index], is_held[index], workers
+    )
+    predictions = np.empty(len(rows))
+    by_fold, predictions[index] = design.huber_ridge(rows.y[index], penalty, workers)
+    others = np.setdiff1d(np.arange(len(rows)), index)
+    predictions[others] = workers.map_rows(
+        lambda i: (kernel.features(rows.X[i]) @ by_fold)[is_held[i]], others, _CHUNK_ROWS
+    )
+    X = _network_inputs(rows.X, comparison, predictions)
     return replace(kernel, coefficients=by_fold.mean(axis=1)), replace(
         rows, X=X, categorical=np.zeros(X.shape[1], bool)
     )
 
 
-def _similarity(placed: Floats, landmarks: Floats) -> Floats:
-    return np.exp(-_SHARPNESS * distances(placed, landmarks).astype(float) ** 2)
+def _unfitted_kernel(X: Floats, comparison: Comparison) -> PairKernel:
+    """The rows of ``X`` become the landmarks, and set the scales."""
+    summaries, details = (X[:, part] for part in layout(comparison))
+    embedding = Embedding.fit(summaries, np.zeros(summaries.shape[1], bool))
+    weight = float(np.sqrt(_SUMMARY_VARIANCE / len(embedding.role)))
+    # Without a floor, details that never vary would swamp the rest with their rounding errors.
+    spreads = np.sqrt([max(half.var(axis=0).sum(), 1e-4) for half in np.hsplit(details, 2)])
+    kernel = PairKernel(comparison, embedding, weight, spreads, np.empty(0), np.empty(0))
+    return replace(kernel, landmarks=kernel.place(X))
+
+
+def _network_inputs(X: Floats, comparison: Comparison, predictions: Floats) -> Floats:
+    return np.column_stack([X[:, layout(comparison)[0]], predictions])

@@ -1,62 +1,56 @@
 """Features of a pair of texts. None depends on which text comes first."""
 
-import re
 import warnings
-import zlib
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from tubeloss.maths.checks import Floats
-from tubeloss.text.encoders import Pretrained, embed
+from tubeloss.maths.checks import Floats, Ints
+from tubeloss.text.alignment import N_ALIGNMENT_SUMMARIES, align
+from tubeloss.text.encoders import Pretrained, embed, log_progress
+from tubeloss.text.wording import Wording, compare_wording
 
-# A row holds a hash of the texts, a few summaries, and then two values for each dimension.
+# How two texts' vectors are compared. "tokens" aligns their tokens. The others take the gaps
+# between sentence vectors, with their "sums" or, in models saved by 0.2, their "products".
+Comparison = Literal["tokens", "sums", "products"]
+
+# A row holds a hash of the texts, summaries of their wording, their cosine, any summaries of their
+# alignment, and then two details for each dimension.
 IDENTITY = slice(0, 2)
-SUMMARIES = slice(2, 18)
-DETAILS = slice(18, None)
+_COSINE = 17
 
 _MOST_CHARACTERS = 20_000
-_WORD = re.compile(r"\w+(?:[.,']\w+)*")
-_NEGATION = re.compile(r"\b(?:no|not|never|none|nobody|nothing|cannot|without)\b|n't")
+# Texts are embedded for this many pairs at a time, or for fewer that have this many characters.
+_CHUNK_PAIRS, _CHUNK_CHARACTERS = 256, 30_000
+_ALIGNED_PAIRS = 16
 
 
 class TextWarning(UserWarning):
     """Some texts are empty, or longer than the encoder reads."""
 
 
-class _Wording(NamedTuple):
-    words: set[str]
-    stems: set[str]
-    word_pairs: set[tuple[str, str]]
-    letter_triples: set[str]
-    numbers: set[str]
-    capitalised: set[str]
-    is_negated: bool
-    length: int
-    checksum: int
-
-    @classmethod
-    def of(cls, text: str) -> "_Wording":
-        lowered, typed = text.lower(), _WORD.findall(text)
-        words = [word.lower() for word in typed]
-        joined = " ".join(words)
-        return cls(
-            set(words),
-            {word[:5] for word in words if len(word) > 3},
-            set(zip(words, words[1:], strict=False)),  # noqa: RUF007
-            {joined[i : i + 3] for i in range(len(joined) - 2)},
-            {word for word in words if word[0].isdigit()},
-            {word.lower() for word in typed[1:] if word[0].isupper()},
-            bool(_NEGATION.search(lowered)),
-            len(words),
-            zlib.crc32(text.encode(errors="replace")),
-        )
+def best_comparison(encoder: Any) -> Comparison:
+    return "tokens" if isinstance(encoder, Pretrained) and encoder.gives_tokens else "sums"
 
 
-def encode_pairs(pairs: pd.DataFrame, encoder: Callable[[list[str]], Any]) -> Floats:
+def layout(comparison: Comparison) -> tuple[slice, slice]:
+    """Return where a row has its summaries, and its details."""
+    end = _COSINE + 1 + N_ALIGNMENT_SUMMARIES * (comparison == "tokens")
+    return slice(IDENTITY.stop, end), slice(end, None)
+
+
+def encode_pairs(
+    pairs: pd.DataFrame, encoder: Callable[[list[str]], Any], comparison: Comparison
+) -> Floats:
     """Embed each distinct text once, and return a row of features for each pair."""
+    if comparison == "tokens" != best_comparison(encoder):
+        raise ValueError(
+            "This model reads the encoder's token vectors, and this encoder gives none. "
+            "Give the encoder by its name or folder, or fit the model again."
+        )
     cells = [
         "" if is_empty else str(cell).strip()[:_MOST_CHARACTERS]
         for cell, is_empty in zip(
@@ -66,44 +60,64 @@ def encode_pairs(pairs: pd.DataFrame, encoder: Callable[[list[str]], Any]) -> Fl
     texts = sorted(set(cells), key=lambda text: (len(text), text))
     _report(cells, texts, encoder)
     places = {text: place for place, text in enumerate(texts)}
-    first, second = np.array([places[cell] for cell in cells]).reshape(-1, 2).T
-    vectors, wordings = embed(texts, encoder), [_Wording.of(text) for text in texts]
-    size = vectors.shape[1]
-    features = np.empty((len(first), DETAILS.start + 2 * size), np.float32)
-    gaps, products = np.hsplit(features[:, DETAILS], 2)
-    np.abs(vectors[first] - vectors[second], out=gaps)
-    np.multiply(vectors[first], vectors[second], out=products)
-    features[:, : DETAILS.start - 1] = [
-        _compare(wordings[i], wordings[j]) for i, j in zip(first, second, strict=True)
-    ]
-    features[:, DETAILS.start - 1] = products.sum(axis=1)
+    ends = np.sort(np.array([places[cell] for cell in cells]).reshape(-1, 2), axis=1)
+    # In order of their longer text, a chunk's texts pad little and are soon done with.
+    order = np.lexsort(ends.T)
+    sizes = np.array([len(text) for text in texts])[ends[order]].sum(axis=1)
+    costs = np.maximum(sizes / _CHUNK_CHARACTERS, 1 / _CHUNK_PAIRS)
+    chunks = np.split(order, 1 + np.flatnonzero(np.diff(np.cumsum(costs) // 1)))
+    chunk_ends = [ends[rows] for rows in chunks]
+    if comparison == "tokens":
+        blocks = _compare_tokens(texts, chunk_ends, encoder)  # type: ignore[arg-type]
+    else:
+        blocks = _compare_sentences(embed(texts, encoder), chunk_ends, comparison)
+    # A wording takes several kB, so only the recent ones are kept.
+    wording = lru_cache(8 * _CHUNK_PAIRS)(Wording.of)
+    features = None
+    for rows, block in zip(chunks, blocks, strict=True):
+        if features is None:
+            features = np.empty((len(ends), _COSINE + block.shape[1]), np.float32)
+        features[rows, _COSINE:] = block
+        features[rows, :_COSINE] = [
+            compare_wording(wording(texts[i]), wording(texts[j])) for i, j in ends[rows]
+        ]
+    assert features is not None
     return features
 
 
-def _compare(a: _Wording, b: _Wording) -> list[float]:
-    def overlap(x: set[Any], y: set[Any]) -> float:
-        return len(x & y) / max(len(x | y), 1)
+def _compare_sentences(
+    vectors: Floats, chunks: list[Ints], comparison: Comparison
+) -> Iterator[Floats]:
+    for ends in chunks:
+        a, b = vectors[ends.T]
+        shared = a + b if comparison == "sums" else a * b
+        yield np.column_stack([(a * b).sum(axis=1), np.abs(a - b), shared])
 
-    only = len(a.stems - b.stems), len(b.stems - a.stems)
-    return [
-        # Embeddings differ in their last digits from batch to batch, and cannot identify a row.
-        *divmod((a.checksum + b.checksum) % 2**32, 2**16),
-        overlap(a.words, b.words),
-        overlap(a.stems, b.stems),
-        overlap(a.word_pairs, b.word_pairs),
-        overlap(a.letter_triples, b.letter_triples),
-        len(a.words & b.words) / max(min(len(a.words), len(b.words)), 1),
-        min(only),
-        max(only),
-        min(a.length, b.length),
-        abs(a.length - b.length) / max(a.length, b.length, 1),
-        min(len(a.numbers - b.numbers), len(b.numbers - a.numbers)),
-        len(a.numbers ^ b.numbers),
-        len(a.numbers & b.numbers),
-        min(len(a.capitalised - b.words), len(b.capitalised - a.words)),
-        len(a.capitalised & b.capitalised),
-        a.is_negated != b.is_negated,
-    ]
+
+def _compare_tokens(texts: list[str], chunks: list[Ints], encoder: Pretrained) -> Iterator[Floats]:
+    """Token vectors are large, so a text's are kept only until its last pair."""
+    last_chunk = np.empty(len(texts), int)
+    for number, ends in enumerate(chunks):
+        last_chunk[ends] = number
+    sentences: dict[int, Floats] = {}
+    tokens: dict[int, Floats] = {}
+    done = 0
+    for number, ends in enumerate(chunks):
+        needed = np.unique(ends)
+        new = [i for i in needed if i not in tokens]
+        log_progress(done, len(new), len(texts))
+        done += len(new)
+        for i, vectors in zip(new, encoder.read([texts[i] for i in new]), strict=True):
+            sentences[i], tokens[i] = vectors
+        aligned = [
+            np.hstack(
+                align(*([tokens[i] for i in side] for side in ends[k : k + _ALIGNED_PAIRS].T))
+            )
+            for k in range(0, len(ends), _ALIGNED_PAIRS)
+        ]
+        yield np.column_stack([[sentences[i] @ sentences[j] for i, j in ends], np.vstack(aligned)])
+        for i in needed[last_chunk[needed] == number]:
+            del sentences[i], tokens[i]
 
 
 def _report(cells: list[str], texts: list[str], encoder: Any) -> None:

@@ -1,7 +1,7 @@
 """Intervals for a score of two texts."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -11,18 +11,14 @@ from tubeloss.data.columns import Column
 from tubeloss.data.folds import Folds
 from tubeloss.data.sample import Features, Sample
 from tubeloss.data.schema import Schema
-from tubeloss.extras import needs_extra
 from tubeloss.learners.base import Learned, LossSettings
 from tubeloss.maths.checks import Floats, Ints, check_count, first_few
 from tubeloss.tables.base import BaseTubeRegressor
-from tubeloss.tables.neural import NeuralTubeRegressor
-from tubeloss.text.encoders import DEFAULT_ENCODER, open_encoder, probe
-from tubeloss.text.pairs import DETAILS, IDENTITY, encode_pairs
+from tubeloss.text.encoders import DEFAULT_ENCODER, PROBE_TOLERANCE, open_encoder, probe
+from tubeloss.text.learner import PairTube, fit_pair_kernel
+from tubeloss.text.network import fit_pair_network
+from tubeloss.text.pairs import IDENTITY, best_comparison, encode_pairs
 from tubeloss.threads import Workers, thread_count
-
-_HIDDEN = (32, 32)
-# Other processors move a unit vector's entries by about 1e-6, and other weights by about 0.05.
-_PROBE_TOLERANCE = 2e-3
 
 
 class TextPairTubeRegressor(BaseTubeRegressor):
@@ -35,11 +31,14 @@ class TextPairTubeRegressor(BaseTubeRegressor):
     encoder : str, path or callable
         A model that fastembed knows, a Hugging Face repository or a folder with
         ``onnx/model.onnx``, or a function from a list of texts to an array of vectors.
+        A function gives no token vectors to align, so its intervals are somewhat wider.
     n_members : int, default=5
         Tube networks in the ensemble.
     device : str, default="auto"
-        Where the networks train, as in `NeuralTubeRegressor`.
-    confidence_level, r, delta, calibration, limits, n_jobs, random_state
+        Has no effect: the networks are small, and train on the CPU.
+    r : float or "auto"
+        The shift. "auto" misses about as often on either side of each pair's interval.
+    confidence_level, delta, calibration, limits, n_jobs, random_state
         As in `TubeRegressor`.
     """
 
@@ -73,7 +72,6 @@ class TextPairTubeRegressor(BaseTubeRegressor):
 
     def _infer_schema(self, frame: pd.DataFrame, is_named: bool, rows: Ints) -> Schema:
         # Whatever can fail should do so before the slow embedding.
-        self._import_stored_classes()
         check_count("n_members", self.n_members)
         if frame.shape[1] != 2:
             raise ValueError(f"X must have two columns of text; it has {first_few(frame.columns)}.")
@@ -85,17 +83,21 @@ class TextPairTubeRegressor(BaseTubeRegressor):
     def _encode(self, schema: Schema, frame: pd.DataFrame, rows: Ints | None = None) -> Floats:
         pairs = frame[schema.names] if rows is None else frame[schema.names].iloc[rows]
         if len(pairs) == 0:
-            return np.empty((0, DETAILS.start), np.float32)
-        return encode_pairs(pairs, open_encoder(self.encoder, thread_count(self.n_jobs)))
+            return np.empty((0, self._encoded_width()), np.float32)
+        # A fitted model goes on comparing texts as it learned to. A new fit has a new schema.
+        is_fitted = hasattr(self, "fitted_") and schema is self.fitted_.schema
+        encoder = self._encoder()
+        comparison = self.fitted_.model.kernel.comparison if is_fitted else best_comparison(encoder)
+        return encode_pairs(pairs, encoder, comparison)
 
-    def _probe(self) -> Floats:
-        return probe(open_encoder(self.encoder, thread_count(self.n_jobs)))
+    def _encoder(self) -> Callable[[list[str]], Any]:
+        return open_encoder(self.encoder, thread_count(self.n_jobs))
 
     def _features(self, X: Any, with_groups: bool = True) -> Features:
         trained = self._fitted.model.probe
         if trained is not None:
-            now = self._probe()
-            if now.shape != trained.shape or np.abs(now - trained).max() > _PROBE_TOLERANCE:
+            now = probe(self._encoder())
+            if now.shape != trained.shape or np.abs(now - trained).max() > PROBE_TOLERANCE:
                 raise ValueError(
                     f"The encoder {str(self.encoder)!r} gives other vectors than when this model "
                     "was fitted. Use the weights that it was fitted with, or fit it again."
@@ -105,28 +107,22 @@ class TextPairTubeRegressor(BaseTubeRegressor):
     def _learn(
         self, sample: Sample, settings: LossSettings, rng: np.random.Generator, workers: Workers
     ) -> Learned:
-        from tubeloss.text.learner import PairTube, fit_pair_kernel
-
-        kernel, rows = fit_pair_kernel(
-            sample.rows, Folds.at_random(sample.fold_groups, rng), rng, workers
+        comparison, folds = (
+            best_comparison(self._encoder()),
+            Folds.at_random(sample.fold_groups, rng),
         )
-        # Few inputs need fewer steps than a table's network takes.
-        steps = int(np.clip(15 * np.sqrt(len(rows)), 200, 10_000))
-        networks = NeuralTubeRegressor(
-            n_members=self.n_members,
-            hidden_layer_sizes=_HIDDEN,
-            max_steps=steps,
-            device=self.device,
-        )
-        learned = networks._train("skewed", replace(sample, rows=rows), settings, rng, workers)
-        known_by = None if callable(self.encoder) else self._probe()
+        kernel, rows = fit_pair_kernel(sample.rows, comparison, folds, rng, workers)
+        learned = self._learn_bounds(replace(sample, rows=rows), settings, rng, workers)
+        known_by = None if callable(self.encoder) else probe(self._encoder())
         return learned._replace(model=PairTube(kernel, learned.model, known_by), generalises=False)
+
+    def _learn_bounds(
+        self, sample: Sample, settings: LossSettings, rng: np.random.Generator, workers: Workers
+    ) -> Learned:
+        folds, is_cross = Folds.at_random(sample.fold_groups, rng), sample.method != "split"
+        return fit_pair_network(
+            sample.rows, folds, self.n_members, is_cross, settings, rng, workers
+        )
 
     def _encoded_width(self) -> int:
         return int(self.fitted_.model.kernel.encoded_width)
-
-    def _import_stored_classes(self) -> None:
-        with needs_extra("text"):
-            import_module("torch")
-        import_module("tubeloss.learners.networks.mlp")
-        import_module("tubeloss.text.learner")

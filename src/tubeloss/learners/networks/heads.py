@@ -1,7 +1,6 @@
 """What a network's outputs mean, how they are trained, and how they are judged."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -9,20 +8,22 @@ import torch
 from torch import Tensor, nn
 
 from tubeloss.learners.base import LossSettings
-from tubeloss.learners.bounds.scale import scale_gradient
+from tubeloss.learners.bounds.centred_outputs import (
+    LOG_RANGE,
+    output_gradient,
+    read_outputs,
+    tube_of_outputs,
+)
 from tubeloss.maths.checks import Floats
-from tubeloss.maths.loss import slopes, split_point
+from tubeloss.maths.loss import split_point
 from tubeloss.maths.shift import ConstantTube, constant_tube
 from tubeloss.torch import TubeLoss, middle_and_reach, ordered_bounds
 
-# In mean absolute errors: about 93% as efficient as least squares on normal noise.
-_HUBER_BEND = 1.5
-_LOG_RANGE = 15.0
 _THINNEST = 0.1
 # With this many held-out rows, half of their stretch (in logs) is believed.
 _ROWS_TO_VOUCH = 100
-# How hard the scale pulls on the shared layers, beside the centre.
-_SCALE_PULL = 0.15
+# How hard the halves pull on the shared layers, beside the centre.
+_TUBE_PULL = 0.3
 
 
 class Batch(NamedTuple):
@@ -161,7 +162,6 @@ class CentredNetwork(IntervalNetwork, kind="centred"):
     """
 
     outputs = 4
-    tube_pull: ClassVar[float] = 0.3
     start: Tensor
 
     def __init__(self, body: nn.Module, members: int, settings: LossSettings) -> None:
@@ -175,46 +175,23 @@ class CentredNetwork(IntervalNetwork, kind="centred"):
         outputs, start, y, weight = (
             values.numpy(force=True) for values in (raw, self.start, batch.y, batch.weight)
         )
-        centre, scale, below, above = _read_centred(outputs, start, np.exp)
-        z = (y - centre) / scale
-        d_lower, d_upper = slopes(
-            z - start[..., 0], -below, 0.0, above, self.settings.level, self.settings.delta
-        )
-        gradient = np.empty_like(outputs)
-        gradient[..., 0] = -z.clip(-_HUBER_BEND, _HUBER_BEND)
-        gradient[..., 1] = _SCALE_PULL * scale_gradient(np.abs(z))
-        gradient[..., 2], gradient[..., 3] = -self.tube_pull * d_lower, self.tube_pull * d_upper
-        gradient *= weight[..., None] / y.shape[1]
+        gradient = output_gradient(outputs, start, y, weight, self.settings, _TUBE_PULL)
         raw.backward(torch.from_numpy(gradient).to(raw.device))
 
     def tube(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        centre, scale, below, above = _read_centred(self.body(x), self.start)
-        split = centre + self.start[..., 0] * scale
-        return split - below * scale, split, split + above * scale, centre + self.mean * scale
+        return tube_of_outputs(self.body(x), self.start, self.mean, torch.exp)
 
     def review(self, batch: Batch) -> None:
         raw = self.body(batch.x)
-        centre, scale, _, _ = _read_centred(raw, self.start)
+        centre, scale, _, _ = read_outputs(raw, self.start, torch.exp)
         self.mean.copy_(_ratio_of_totals(batch.y - centre, scale, batch.weight))
-        drift = raw[..., 2:].mean(dim=1).clamp(-_LOG_RANGE, _LOG_RANGE).exp().cpu().numpy()
+        drift = raw[..., 2:].mean(dim=1).clamp(-LOG_RANGE, LOG_RANGE).exp().cpu().numpy()
         for member, tube in enumerate(
             _constant_tubes((batch.y - centre) / scale, batch.weight, self.settings)
         ):
             # The stretches only vary the halves; their typical size is the constant tube's.
             self.start[member, 0] = torch.tensor(tube.as_start() / np.r_[1, drift[member]])
             self.r[member] = tube.r
-
-
-class SkewedNetwork(CentredNetwork, kind="skewed"):
-    """For scores between two limits, whose skew turns around from one end to the other."""
-
-    tube_pull = 2.0
-
-
-def _read_centred(raw: Any, start: Any, exp: Callable[[Any], Any] = torch.exp) -> tuple[Any, ...]:
-    """Return the centre, the scale and both half-widths, from tensors or from arrays."""
-    sizes = exp(raw.clip(-_LOG_RANGE, _LOG_RANGE))
-    return raw[..., 0], sizes[..., 1], sizes[..., 2] * start[..., 1], sizes[..., 3] * start[..., 2]
 
 
 def _constant_tubes(standard: Tensor, weight: Tensor, settings: LossSettings) -> list[ConstantTube]:
