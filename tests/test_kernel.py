@@ -3,6 +3,8 @@ import sys
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from tests.helpers import (
@@ -14,6 +16,11 @@ from tests.helpers import (
     weights_are_not_copies,
 )
 from tubeloss import KernelTubeRegressor, tube_gradient
+from tubeloss.learners.kernel import descent
+from tubeloss.learners.kernel.design import Design
+from tubeloss.learners.ridge import huber_ridge
+from tubeloss.metrics import interval_score
+from tubeloss.threads import Workers
 
 
 @parametrize_with_checks([KernelTubeRegressor()], expected_failed_checks=weights_are_not_copies)
@@ -63,6 +70,37 @@ def test_nystrom_is_close_to_exact():
     )
     assert len(exact.fitted_.model.kernel.landmarks) == 800
     assert measure(sampled, *NEW) == pytest.approx(measure(exact, *NEW), rel=0.03)
+
+
+@given(st.integers(30, 1500), st.integers(2, 6))
+@settings(deadline=None, derandomize=True, max_examples=15)
+def test_single_precision_ridge_equals_the_plain_one(n, n_folds):
+    rng = np.random.default_rng(n)
+    X, weight = rng.normal(size=(n, 6)) * np.logspace(0, -3, 6), rng.uniform(0.2, 2, n)
+    y, penalty = X.sum(axis=1) + rng.standard_t(2, n), np.diag(rng.uniform(0.01, 1, 6))
+    is_held = np.arange(n)[:, None] % n_folds == np.arange(n_folds)
+    design = Design.of(lambda rows: rows, X, weight, is_held, Workers())
+    coefficients, held_out = design.huber_ridge(y, penalty, Workers())
+    # Their bends differ a little until both have converged.
+    expected = huber_ridge(X, y, weight, penalty, is_held)
+    assert coefficients == pytest.approx(expected, abs=5e-3)
+    assert held_out == pytest.approx((X @ expected)[is_held], abs=5e-3)
+
+
+def test_steps_on_batches_of_sorted_rows_score_as_well_as_whole_steps(monkeypatch):
+    rng = np.random.default_rng(0)
+    x = np.linspace(-1, 1, 40_000)[:, None]
+    y = np.sign(x[:, 0]) * (rng.exponential(size=len(x)) - 0.8)
+
+    def bounds(**params):
+        model = KernelTubeRegressor(calibration="none", n_landmarks=30, random_state=0)
+        return model.set_params(bandwidth=0.7, **params).fit(x, y).predict_interval(x)
+
+    batched, start = bounds(n_jobs=1), bounds(regularization=1e9)
+    assert np.array_equal(bounds(n_jobs=2), batched)
+    monkeypatch.setattr(descent, "_BATCH_ROWS", len(x))
+    scores = [interval_score(y, *each.T, 0.9) for each in (batched, bounds(), start)]
+    assert scores[0] < 1.02 * scores[1] < 0.9 * scores[2]
 
 
 def test_delta_lowers_coverage_by_twice_itself():

@@ -97,15 +97,12 @@ def fit_pair_kernel(
     logger.info("Fitting the kernel model")
     index = sample_of(rows.ordinary(np.arange(len(rows))), _MOST_ROWS, rng)
     kernel = _unfitted_kernel(rows.X[sample_of(index, _LANDMARKS, rng)], comparison)
-    prior = gaussian(*[kernel.landmarks.astype(float)] * 2, _SHARPNESS)
-    prior.flat[:: len(prior) + 1] += 1e-4
-    penalty = block_diag(_PENALTY * prior, np.eye(len(kernel.summaries.role)), 1e-6)
     is_held = folds.masks(_FOLDS)
     design = Design.of(
         lambda i: kernel.features(rows.X[i]), index, rows.weight[index], is_held[index], workers
     )
     predictions = np.empty(len(rows))
-    by_fold, predictions[index] = design.huber_ridge(rows.y[index], penalty, workers)
+    by_fold, predictions[index] = design.huber_ridge(rows.y[index], _penalty(kernel), workers)
     others = np.setdiff1d(np.arange(len(rows)), index)
     predictions[others] = workers.map_rows(
         lambda i: (kernel.features(rows.X[i]) @ by_fold)[is_held[i]], others, _CHUNK_ROWS
@@ -125,6 +122,12 @@ def _unfitted_kernel(X: Floats, comparison: Comparison) -> PairKernel:
     spreads = np.sqrt([max(half.var(axis=0).sum(), 1e-4) for half in np.hsplit(details, 2)])
     kernel = PairKernel(comparison, embedding, weight, spreads, np.empty(0), np.empty(0))
     return replace(kernel, landmarks=kernel.place(X))
+
+
+def _penalty(kernel: PairKernel) -> Floats:
+    landmarks = kernel.landmarks.astype(float)
+    prior = gaussian(landmarks, landmarks, _SHARPNESS) + 1e-4 * np.eye(len(landmarks))
+    return block_diag(_PENALTY * prior, np.eye(len(kernel.summaries.role)), 1e-6)
 
 
 def _network_inputs(X: Floats, comparison: Comparison, predictions: Floats) -> Floats:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import cycle
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.threads import Workers
 
 # The steps shrink to zero: a gradient made of signs never settles by itself.
-_STEPS = 40
+_STEPS, _SETTLING_STEPS = 40, 12
 # On a large table each step reads one batch.
 _BATCH_ROWS, _MOST_BATCHES = 8000, 10
 _CHUNK_ROWS = 1024
@@ -93,18 +94,15 @@ class Descent:
         n_rows = len(self.y)
         order = np.random.default_rng(0).permutation(n_rows)
         batches = np.array_split(order, np.clip(n_rows // _BATCH_ROWS, 1, _MOST_BATCHES))
+        turns = cycle(batches)
         change = _product(moves, self.axes).astype(np.float32)
-        latest = np.zeros((len(batches), *change.shape))
         for step in range(_STEPS):
-            turn = step % len(batches)
-            batch = batches[turn]
+            # The last steps read more rows, so that they leave little of the batches' noise.
+            count = min(len(batches), 1 if step < _STEPS - _SETTLING_STEPS else 2)
+            batch = np.concatenate([next(turns) for _ in range(count)])
             parts = (batch[chunk] for chunk in chunks(len(batch), _CHUNK_ROWS))
-            fresh = np.sum(workers.map(partial(pull, change=change), parts), axis=0, dtype=float)
-            pulls = len(batches) * fresh
-            if step >= len(batches):  # As in SAGA, the last round tells how this batch is unusual.
-                pulls += latest.sum(axis=0) - len(batches) * latest[turn]
-            latest[turn] = fresh
-            gradient = _product(pulls, self.axes.T) + penalty * moves
+            pulls = np.sum(workers.map(partial(pull, change=change), parts), axis=0, dtype=float)
+            gradient = _product(pulls, self.axes.T) * n_rows / len(batch) + penalty * moves
             moves -= 0.6 * (1 - step / _STEPS) * gradient / curvature
             change = _product(moves, self.axes).astype(np.float32)
         bounds = workers.map_rows(held_out, np.arange(n_rows), _CHUNK_ROWS)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from scipy.linalg import cho_solve
+from scipy.linalg import cho_factor, cho_solve
 
 from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.threads import Workers
@@ -55,9 +55,10 @@ class Design:
         """Return a column of coefficients for each fold, and the held-out predictions."""
         system = sum(self.grams, penalty)
         system.flat[:: len(system) + 1] += 1e-12 * system.diagonal().max()
-        factors = [np.linalg.cholesky(system - own).T for own in self.grams]
+        factors = [cho_factor((system - own).T, overwrite_a=True) for own in self.grams]
+        del system
         counted = (self.weight[:, None] * ~self.is_held).astype(np.float32)
-        coefficients, bend = np.zeros((len(system), len(factors))), np.inf
+        coefficients, bend = np.zeros((len(penalty), len(factors))), np.inf
         held_out, parts = np.zeros(len(y)), chunks(len(y), _CHUNK_ROWS)
 
         def predict(rows: slice, single: Floats) -> Floats:
@@ -73,14 +74,12 @@ class Design:
             single = coefficients.astype(np.float32)
             if step == 1:  # The first pass was least squares, whose errors set Huber's bend.
                 workers.map(partial(predict, single=single), parts)
-            if step:
+            if step:  # Later bends lag by one step, which saves reading the features twice.
                 bend = float(np.average(np.abs(y - held_out), weights=self.weight))
             pulls = workers.map(partial(pull, single=single, bend=bend), parts)
             slopes = np.sum(pulls, axis=0, dtype=float) - coefficients.T @ penalty
             for fold, factor in enumerate(factors):
-                coefficients[:, fold] += cho_solve(
-                    (factor, False), slopes[fold], check_finite=False
-                )
+                coefficients[:, fold] += cho_solve(factor, slopes[fold], check_finite=False)
         workers.map(partial(predict, single=coefficients.astype(np.float32)), parts)
         return coefficients, held_out
 
