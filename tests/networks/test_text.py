@@ -4,16 +4,20 @@ import subprocess
 import sys
 import zlib
 from copy import copy
+from functools import cache
 
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import tubeloss
-from tests.helpers import check_released_file, measure, run_examples, run_shell_examples
+from tests.helpers import ROOT, measure, run_examples, run_shell_examples
 from tubeloss import TextPairTubeRegressor
 from tubeloss.text import encoders
-from tubeloss.text.pairs import TextWarning
+from tubeloss.text.alignment import align
+from tubeloss.text.pairs import TextWarning, encode_pairs
 
 TEXTS = ["text_a", "text_b"]
 SYNONYMS = [
@@ -54,6 +58,32 @@ class Meanings:
         return vectors
 
 
+class WordVectors(encoders.Pretrained):
+    """A random vector for each word, and a sentence vector that knows nothing."""
+
+    gives_tokens = True
+
+    def __init__(self):
+        self.seen = []
+
+    def __call__(self, texts):
+        return np.ones((len(texts), 24), np.float32)
+
+    def read(self, texts):
+        self.seen += texts
+        return [(np.ones(24), np.array([self.vector(w) for w in text.split()])) for text in texts]
+
+    @staticmethod
+    @cache
+    def vector(word):
+        """Synonyms share a vector."""
+        meaning = next((i for phrase, i in MEANING.items() if phrase.split()[-1] == word), 99)
+        return np.random.default_rng(meaning).normal(size=24).astype(np.float32)
+
+    def count_too_long(self, texts):
+        return 0
+
+
 TRAIN, NEW = make_pairs(400, 0), make_pairs(1500, 1)
 
 
@@ -90,6 +120,74 @@ def test_each_distinct_text_is_embedded_once_in_order_of_length(model):
     assert seen == sorted(seen, key=len)
 
 
+def test_token_vectors_tell_what_the_sentence_vectors_do_not():
+    encoder = WordVectors()
+    aligned, plain = fit(encoder), fit(encoder.__call__)
+    covered, width = measure(aligned, NEW, NEW["score"])
+    assert 0.87 < covered < 0.95
+    assert width < 1.25 < 1.6 < measure(plain, NEW, NEW["score"])[1]
+
+    encoder.seen.clear()
+    result = aligned.predict_frame(NEW)
+    assert sorted(encoder.seen) == sorted(set(NEW[TEXTS].to_numpy().ravel()))
+    swapped = NEW.rename(columns={"text_a": "text_b", "text_b": "text_a"})
+    assert aligned.predict_frame(swapped).equals(result)
+    # Each model goes on comparing texts in its own way, until it is fitted again.
+    expected = plain.predict(NEW[:50])
+    assert plain.set_params(encoder=encoder).predict(NEW[:50]) == pytest.approx(expected)
+    assert plain.fit(TRAIN[TEXTS], TRAIN["score"]).predict_frame(NEW).equals(result)
+    with pytest.raises(ValueError, match="token vectors, and this encoder gives none"):
+        aligned.set_params(encoder=encoder.__call__).predict(NEW[:5])
+
+
+def test_a_pair_s_features_do_not_depend_on_the_other_pairs():
+    together = encode_pairs(NEW[TEXTS], WordVectors(), "tokens")
+    for row in (0, 700, 1499):
+        alone = encode_pairs(NEW[TEXTS][row : row + 1], WordVectors(), "tokens")
+        assert alone[0, 2:] == pytest.approx(together[row, 2:], abs=1e-4)
+
+
+@given(st.lists(st.tuples(st.integers(1, 9), st.integers(1, 9)), min_size=1, max_size=4))
+@settings(deadline=None, derandomize=True, max_examples=30)
+def test_alignment_is_symmetric_and_ignores_padding(lengths):
+    rng = np.random.default_rng(0)
+    first, second = ([rng.normal(size=(n, 5)) for n in side] for side in zip(*lengths, strict=True))
+    together = np.hstack(align(first, second))
+    for a, b, row in zip(first, second, together, strict=True):
+        assert np.hstack(align([b], [a]))[0] == pytest.approx(row, abs=1e-4)
+    assert align(first, first)[1] == pytest.approx(0, abs=1e-5)
+
+
+def test_width_follows_each_pair_s_noise():
+    def noisy_where_alike(n, seed):
+        pairs = make_pairs(n, seed, noise=0)
+        is_alike = pairs["score"] >= 3
+        noise = np.where(is_alike, 0.6, 0.15) * np.random.default_rng(seed).normal(size=n)
+        return pairs[TEXTS], pairs["score"] + noise, is_alike
+
+    model = TextPairTubeRegressor(encoder=Meanings(), n_members=1, random_state=0)
+    model.fit(*noisy_where_alike(4000, 3)[:2])
+    X, y, is_alike = noisy_where_alike(3000, 4)
+    loud, quiet = (measure(model, X[rows], y[rows]) for rows in (is_alike, ~is_alike))
+    # One width for all would cover about 0.7 and 1.0.
+    assert [loud[0], quiet[0]] == pytest.approx([0.9, 0.9], abs=0.05)
+    assert loud[1] > 2.5 * quiet[1]
+
+
+def test_the_shift_moves_the_misses_and_delta_lowers_coverage():
+    def misses(r):
+        model = fit(Meanings(), r=r, delta=0.05, calibration="none")
+        assert model.r_ == r
+        lower, upper = model.predict_interval(NEW).T
+        return np.mean(NEW["score"] < lower), np.mean(NEW["score"] > upper)
+
+    low, high = misses(0.2), misses(0.8)
+    assert low[0] < high[0]
+    assert low[1] > high[1]
+    # Three standard errors, for raw bounds from 400 pairs.
+    assert [sum(low), sum(high)] == pytest.approx([0.2, 0.2], abs=0.06)
+
+
 def test_conformalize_repairs_a_shift_and_refuses_training_rows():
     model, shifted = fit(Meanings(), calibration="split"), make_pairs(3000, 2, noise=0.6)
     with pytest.raises(ValueError, match="training rows"):
@@ -104,6 +202,16 @@ def test_conformalize_repairs_a_shift_and_refuses_training_rows():
 def test_empty_texts_are_counted(model):
     with pytest.warns(TextWarning, match="3 of 4 texts are empty"):
         assert np.isfinite(model.predict_interval([[None, "A dog"], [" ", np.nan]])).all()
+
+
+@pytest.mark.parametrize("encoder", [Meanings(), WordVectors()])
+def test_pairs_that_are_all_alike(encoder):
+    scores = np.random.default_rng(0).normal(3, 1, 300)
+    model = TextPairTubeRegressor(encoder=encoder, n_members=1, random_state=0)
+    model.fit([["A man buys a car", "A dog"]] * 300, scores)
+    same, other = model.predict_interval([["A man buys a car", "A dog"], ["A kid", "a sofa"]])
+    assert same == pytest.approx([1.36, 4.64], abs=0.3)
+    assert np.isfinite(other).all()
 
 
 def test_bad_input(model, tmp_path):
@@ -149,6 +257,7 @@ def test_real_encoder(tmp_path, monkeypatch):
     assert result["mean_width"] < 1.6
     model = tubeloss.load("pairs.tube")
     assert model.encoder == encoders.DEFAULT_ENCODER
+    assert model.fitted_.model.kernel.comparison == "tokens"
     assert measure(model, NEW, NEW["score"])[1] == pytest.approx(result["mean_width"], rel=1e-4)
     with pytest.warns(TextWarning, match="1 distinct texts are too long"):
         model.predict([["word " * 600, "word " * 400]])
@@ -160,4 +269,15 @@ def test_real_encoder(tmp_path, monkeypatch):
     expected = model.predict(NEW[:5])
     assert model.set_params(encoder=folder).predict(NEW[:5]) == pytest.approx(expected, abs=1e-4)
     assert run_examples("docs/text.md")["model"].was_trained_on(TRAIN, TRAIN["score"])
-    check_released_file("text", target="score", tolerance=1e-3)
+
+
+def test_a_released_model_predicts_as_it_did_and_nothing_imports_torch():
+    script = """
+import sys
+from tests.helpers import check_released_file
+from tubeloss import TextPairTubeRegressor
+check_released_file("text", target="score", tolerance=1e-3)
+TextPairTubeRegressor().fit([[f"item {i}", "an item"] for i in range(30)], range(30))
+assert "torch" not in sys.modules and "lightgbm" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True)
