@@ -125,9 +125,9 @@ def _untrained(
     else:
         tube = constant_tube(errors, *settings, rows.weight)
     first = rng.uniform(-1, 1, (members, inputs, _HIDDEN)) / np.sqrt(inputs)
-    weights = [first, np.zeros((members, _HIDDEN, 4))]
-    biases = [rng.uniform(-0.5, 0.5, (members, 1, _HIDDEN)), np.zeros((members, 1, 4))]
-    weights, biases = ([each.astype(np.float32) for each in part] for part in (weights, biases))
+    first_bias = rng.uniform(-0.5, 0.5, (members, 1, _HIDDEN))
+    weights: list[Floats] = [first.astype(np.float32), np.zeros((members, _HIDDEN, 4), np.float32)]
+    biases: list[Floats] = [first_bias.astype(np.float32), np.zeros((members, 1, 4), np.float32)]
     start, mean = np.tile(tube.as_start(), (members, 1, 1)), np.zeros((members, 1))
     ranges = np.quantile(rows.X, [0.005, 0.995], axis=0)
     return PairNetwork(ranges, embedding, weights, biases, start, mean, unit, True, tube.r)

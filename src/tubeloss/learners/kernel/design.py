@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.linalg import cho_factor, cho_solve
 
 from tubeloss.maths.checks import Floats, Ints, Mask
@@ -31,8 +33,8 @@ class Design:
     @classmethod
     def of(
         cls,
-        features_of: Callable[[Floats], Floats],
-        X: Floats,
+        features_of: Callable[[NDArray[Any]], Floats],
+        X: NDArray[Any],
         weight: Floats,
         is_held: Mask,
         workers: Workers,
