@@ -193,6 +193,27 @@ def _from_4_to_5(record: Record) -> None:
             record.static_values = dict(_static_labels(record))
         case "fitted":
             _add_distributions(record)
+        case "pair_kernel":
+            record.comparison, record.summary_weight = "products", 0.1
+        case "pair_tube":
+            record.network = _pair_network(record.network)
+
+
+def _pair_network(mlp: Record) -> Record:
+    """The same weights, for the text pairs' own network, which needs no torch."""
+    state, layers = mlp.state, range(len(mlp.hidden) + 1)
+    return Record(
+        tag="pair_network",
+        ranges=np.array([[-np.inf], [np.inf]]),
+        embedding=mlp.embedding,
+        weights=[state[f"body.weights.{layer}"] for layer in layers],
+        biases=[state[f"body.biases.{layer}"] for layer in layers],
+        start=state["start"],
+        mean=state["mean"],
+        unit=mlp.unit,
+        is_residual=False,
+        r=round(float(state["r"].mean()), 6),
+    )
 
 
 def _static_labels(table: Record) -> Iterator[tuple[str, list[Any]]]:

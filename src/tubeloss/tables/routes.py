@@ -90,13 +90,15 @@ class Predictor:
 class Novelty(NamedTuple):
     """How a route serves one pattern of novelty. ``harder`` is as in `Route`.
 
-    ``labelled`` are the encoded places of its new labels.
+    ``labelled`` are the encoded places of its new labels. It was measured on so many ``examples``,
+    which are labels if there are any, and otherwise rows.
     """
 
     imputer: Imputer
     allowance: Allowance
     harder: Floats
     labelled: Ints
+    examples: int
 
 
 @stored("route")
@@ -195,7 +197,9 @@ class Route:
         bands, y = allowance.applied(bands), reserve.y[index]
         scores = self.score(y, bands, predictor.distributions(altered.encoded, bands))
         harder = np.sort(scores / reserve.group_ratios[:, index])
-        return Novelty(imputer, allowance, harder, schema.places[pattern == NEW_LABEL]), bands, y
+        labelled = schema.places[pattern == NEW_LABEL]
+        examples = min([len(y), *(len(column.levels) for column in columns if column.levels)])
+        return Novelty(imputer, allowance, harder, labelled, examples), bands, y
 
 
 def imputed(features: Features, pattern: Ints, imputer: Imputer, schema: Schema) -> Features:

@@ -14,6 +14,7 @@ from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.tables.clusters import codes_of, pair_sums
 from tubeloss.tables.fitted import Fitted
 from tubeloss.tables.parts import Part, answered
+from tubeloss.tables.routes import Novelty
 from tubeloss.tables.shared_errors import error_units
 from tubeloss.threads import Workers
 
@@ -146,11 +147,17 @@ def _shared_error(fitted: Fitted, parts: list[Part], keyed: Floats, group: Ints)
             period += np.bincount(group[rows], units, count) * np.sqrt(np.mean(biases**2))
             periods_seen = min(periods_seen, len(biases) + 1)
     for part in parts:
-        if part.novelty and len(part.novelty.labelled):
-            # What is unknown of a new label is the same in all of its rows.
-            codes = codes_of(combined_keys(keyed[part.rows], part.novelty.labelled))
-            unknown = part.novelty.allowance.further_error(part.bands)
-            model = np.hypot(
-                model, np.sqrt(pair_sums(codes, unknown, group[part.rows], count).clip(0))
-            )
+        if part.novelty:
+            variance = _novel_variance(part, part.novelty, keyed, group[part.rows], count)
+            model = np.hypot(model, np.sqrt(variance))
     return SharedError(bias, model, period, periods_seen)
+
+
+def _novel_variance(part: Part, novelty: Novelty, keyed: Floats, group: Ints, count: int) -> Floats:
+    """What is unknown of a new label is the same in all its rows, and its mean is estimated."""
+    unknown = novelty.allowance.further_error(part.bands)
+    variance = np.bincount(group, unknown, count) ** 2 / novelty.examples
+    if len(novelty.labelled):
+        codes = codes_of(combined_keys(keyed[part.rows], novelty.labelled))
+        variance += pair_sums(codes, unknown, group, count).clip(0)
+    return variance
