@@ -1,26 +1,51 @@
-"""Compare the Dask fit with the local one, and write the table in docs/scaling-out.md."""
+"""Compare the Dask fit with local ones, and write the table in docs/scaling-out.md."""
 
 import json
 import resource
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from benchmarks.pages import fill, machine, markdown
 from benchmarks.processes import mebibytes, run_job
 
 PARTITION_ROWS = 250_000
-CASES = [("skewed", 1_000_000), ("skewed", 10_000_000), ("orders", 1_000_000)]
+# What the client holds of a table with up to 25 features.
+SAMPLE_ROWS = 400_000
+CASES = [("sales", 4_000_000), ("rules", 2_000_000), ("orders", 1_000_000), ("skewed", 10_000_000)]
+FITS = {"sample": "local, on a sample", "dask": "Dask", "local": "local, on all"}
+
+
+def sales(n, seed):
+    """Each shop has good weeks and good products of its own."""
+    rng, fixed = np.random.default_rng(seed), np.random.default_rng(0)
+    shop, week, product = (rng.integers(count, size=n) for count in (800, 150, 300))
+    price = rng.lognormal(sigma=0.3, size=n)
+    level = fixed.normal(size=(800, 150))[shop, week] + fixed.normal(size=(800, 300))[shop, product]
+    X = pd.DataFrame({"shop": shop, "week": week, "product": product, "price": price})
+    return X, 30 + 3 * level - 5 * np.log(price) + rng.gamma(4, size=n)
+
+
+def rules(n, seed):
+    """The sum of 300 rules, each with thresholds on three of 12 features."""
+    rng, fixed = np.random.default_rng(seed), np.random.default_rng(0)
+    x, y = rng.random((12, n)), rng.normal(size=n)
+    for _ in range(300):
+        is_met = x[fixed.choice(12, 3, replace=False)] < fixed.uniform(0.1, 0.9, (3, 1))
+        y += fixed.normal() * is_met.all(axis=0)
+    return x.T, y
 
 
 def rows(source, n, seed):
     from benchmarks.large import make_table
     from benchmarks.speed.inputs import orders
 
-    X, y = orders(n, seed) if source == "orders" else make_table(n, seed)
+    X, y = {"sales": sales, "rules": rules, "orders": orders, "skewed": make_table}[source](n, seed)
     return pd.DataFrame(X).rename(columns=str).assign(y=y)
 
 
@@ -34,10 +59,12 @@ def write(source, folder, n):
     return {}
 
 
-def local(source, folder, _):
+def local(source, folder, n, most_rows=None):
     from tubeloss import TubeRegressor
 
-    start, X = time.perf_counter(), pd.read_parquet(folder)
+    start, share = time.perf_counter(), (most_rows or n) / n
+    files = sorted(Path(folder).iterdir())
+    X = pd.concat(pd.read_parquet(file).sample(frac=share, random_state=0) for file in files)
     y = X.pop("y")
     return scored(TubeRegressor(random_state=0).fit(X, y), source, start)
 
@@ -67,12 +94,12 @@ def main():
     for source, n in CASES:
         with tempfile.TemporaryDirectory() as folder:
             run_job("benchmarks.cluster", "write", source, folder, n)
-            for job in ("local", "dask"):
+            for job, label in FITS.items():
                 figures = run_job("benchmarks.cluster", job, source, folder, n)
                 table.append(
                     {
                         "Table": f"{source}, {n:,} rows",
-                        "Fit": job,
+                        "Fit": label,
                         "Coverage": f"{figures['coverage']:.3f}",
                         "Width": f"{figures['width']:.2f}",
                         "Seconds": f"{figures['seconds']:.0f}",
@@ -87,5 +114,6 @@ if __name__ == "__main__":
     if len(sys.argv) == 1:
         main()
     else:
-        job = {"write": write, "local": local, "dask": dask}[sys.argv[1]]
+        sample = partial(local, most_rows=SAMPLE_ROWS)
+        job = {"write": write, "sample": sample, "local": local, "dask": dask}[sys.argv[1]]
         print(json.dumps(job(sys.argv[2], sys.argv[3], int(sys.argv[4]))))

@@ -1,4 +1,4 @@
-"""The six peers. Each takes training rows and test features and returns (n, 2) bounds.
+"""The peers. Each takes training rows and test features and returns (n, 2) bounds.
 
 Two are imported late, so that they do not count toward MAPIE's memory.
 """
@@ -96,6 +96,19 @@ def catboost_gaussian(X, y, X_test, seed):
     factor = conformal_quantile(np.abs(y_held - mean) / np.sqrt(variance))
     mean, variance = model.predict(X_test).T
     return mean[:, None] + factor * np.sqrt(variance)[:, None] * [-1, 1]
+
+
+def large_cqr(X, y, X_test, seed, threads=THREADS):
+    """The peer for large tables: CQR on 600 trees of 63 leaves, with labels as categories."""
+    both = pd.concat([X, X_test], ignore_index=True)
+    both = both.astype(dict.fromkeys(both.select_dtypes(exclude="number"), "category"))
+    cut, bounds = len(y) * 9 // 10, []
+    for alpha in ((1 - LEVEL) / 2, (1 + LEVEL) / 2):
+        model = lightgbm(600, seed, objective="quantile", alpha=alpha, num_leaves=63)
+        bounds.append(model.set_params(n_jobs=threads).fit(both[:cut], y[:cut]).predict(both[cut:]))
+    held, test = np.split(np.column_stack(bounds), [len(y) - cut])
+    margin = conformal_quantile(np.maximum(held[:, 0] - y[cut:], y[cut:] - held[:, 1]))
+    return test + np.array([-margin, margin])
 
 
 def on_numbers(peer, X, y, X_test, seed):

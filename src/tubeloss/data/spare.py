@@ -90,8 +90,8 @@ class SpareRows(ABC):
     sample: Sample
     aside: Sample | None
     _fingerprints: dict[int, Fingerprint | None] = field(default_factory=dict, init=False)
-    # Whether to try a shard even if its learner has little weight among the others.
-    is_always_tried: ClassVar[bool] = False
+    # The stacking weight from which a learner is worth the time of a shard.
+    least_weight: ClassVar[float] = 0.5
 
     @abstractmethod
     def shards(self, training: Ints) -> Iterator[Shard]:

@@ -43,7 +43,8 @@ class Table(NamedTuple):
 class ClusterRows(SpareRows):
     table: Table
     n_jobs: int | None
-    is_always_tried = True
+    # A cluster is asked for in order to use its rows.
+    least_weight = 0.0
 
     def shards(self, training: Ints) -> Iterator[Shard]:
         table = self.table

@@ -52,7 +52,7 @@ class Plan:
     mean_folds: int = 4
     # Folds for the stages with only a few parameters.
     refit_folds: int = 1
-    # The small folds refine the metric's, so `metric_folds` must divide `small_folds`.
+    # The small folds refine the others, so `metric_folds` and `tree_folds` must divide them.
     metric_folds: int = 2
     small_folds: int = 20
     metric_steps: int = 100
@@ -65,12 +65,13 @@ class Plan:
     kept_metrics: int | None = None
     # Ridge models hold their feature matrix whole, and sample rows to keep it this small.
     ridge_cells: int = 12_000_000
-    crosses: int = 0
+    most_crosses: int = 0
 
     @property
     def later_trees(self) -> Boosting:
-        """For a shard of spare rows, where what is left to learn is fainter."""
-        return replace(self.centre, rounds=self.centre.rounds // 2, rate=self.centre.rate * 0.7)
+        """For a shard of spare rows, where what is left to learn comes more slowly."""
+        centre = self.centre
+        return replace(centre, rounds=min(centre.rounds, 500), least_gain=centre.least_gain / 4)
 
 
 def sample_size(n_columns: int) -> int:
@@ -106,7 +107,7 @@ def _default(n_rows: int) -> Plan:
     is_small, bounds_rate = n_rows < 4000, share({20_000: 0.1, 200_000: 0.2})
     return Plan(
         centre=Boosting(
-            count({10_000: 250, 50_000: 400, 200_000: 1000}),
+            count({10_000: 250, 100_000: 400, 250_000: 1000}),
             share({20_000: 0.12, 200_000: 0.22}),
             leaves=count({2500: 12, 5000: 31, 20_000: 31, 200_000: 64}),
             leaf_rows=max(_leaf_rows(n_rows), count({20_000: 0, 200_000: 30})),
@@ -127,7 +128,7 @@ def _default(n_rows: int) -> Plan:
         metric_batch=count({1200: 128, 2000: 160, 50_000: 160, 200_000: 224}),
         landmarks=count({1200: 400, 2000: 600}),
         neighbour_gain=share({4000: 0, 5000: 0.01, 50_000: 0.01, 200_000: 0.03}),
-        crosses=8,
+        most_crosses=8,
     )
 
 

@@ -4,16 +4,23 @@ If the table has spare rows, both go on learning from one shard of them after an
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
-from tubeloss.data.rows import Rows, new_seed
+from tubeloss.data.rows import Rows, new_seed, sample_of
 from tubeloss.data.spare import Shard
 from tubeloss.learners.centre.cross_search import candidate_binnings, find_crosses
 from tubeloss.learners.centre.crosses import Cross, backfit, cross_output, with_rows
-from tubeloss.learners.centre.member import CentreTask, MemberFit, Preparation
+from tubeloss.learners.centre.member import (
+    CentreTask,
+    Growth,
+    MemberFit,
+    Preparation,
+    member_features,
+)
+from tubeloss.learners.centre.new_values import NewValueDoubt, fit_new_value_doubts
 from tubeloss.learners.objectives import Huber
 from tubeloss.learners.plans import Boosting
 from tubeloss.learners.trees import Forest, boost
@@ -21,6 +28,8 @@ from tubeloss.learners.trees.boosting import is_progress
 from tubeloss.maths.checks import Floats, Ints
 from tubeloss.storage.records import stored
 from tubeloss.threads import Workers
+
+_PROBE_ROWS = 1000
 
 
 @stored("boosted")
@@ -30,8 +39,9 @@ class Boosted:
 
     forest: Forest
     start: float
-    later_forests: list[Forest]
-    crosses: list[Cross]
+    later_forests: list[Forest] = field(default_factory=list)
+    crosses: list[Cross] = field(default_factory=list)
+    new_values: list[NewValueDoubt] = field(default_factory=list)
 
     @property
     def has_doubt(self) -> bool:
@@ -50,6 +60,7 @@ class Boosted:
             return trees[:, None]
         output = cross_output(self.crosses, [cross.cells(X) for cross in self.crosses])
         output[:, 0] += trees
+        output[:, 1] += sum(each.predict(X) for each in self.new_values)
         return output
 
 
@@ -61,14 +72,15 @@ def fit_boosted(task: CentreTask, earlier: Floats) -> MemberFit:
     forest, output = boost(
         rows.X, rows.categorical, objective, splits, plan, task.rng, task.workers
     )
-    model, trees = Boosted(forest, start, [], []), output[:, 0] + start
+    model, trees = Boosted(forest, start), output[:, 0] + start
     out_of_fold = trees[held, None]
     if crosses := _find_crosses(task, forest, rows.y - trees):
         crosses, crossed = _fit_crosses(task, crosses, _fold_outputs(task, model, trees))
         before, after = (objective.losses(output[held] + e, held) for e in (0, crossed[:, :1]))
         if is_progress(before, after, evidence=1.0):
             crossed[:, 0] += trees[held]
-            model, out_of_fold = replace(model, crosses=crosses), crossed
+            error = float(after.sum() / rows.typical_weight[held].sum())
+            model, out_of_fold = _with_crosses(task, model, crosses, error), crossed
     if not folds.is_holdout:
         return MemberFit(model, out_of_fold, final=(lambda _: model) if model.crosses else None)
     holdout = _Holdout(task.preparation.apply(task.raw.take(held)), trees[held], task.preparation)
@@ -78,14 +90,14 @@ def fit_boosted(task: CentreTask, earlier: Floats) -> MemberFit:
 
 def _find_crosses(task: CentreTask, forest: Forest, residual: Floats) -> list[Cross]:
     raw, train = task.raw, task.folds.training
-    if not task.plan.crosses:
+    if not task.plan.most_crosses:
         return []
     splits = forest.split_counts(task.rows.X.shape[1])[: raw.X.shape[1]]
     if not (binnings := candidate_binnings(raw.X, raw.categorical, splits)):
         return []
     rows = replace(raw, y=residual, weight=_cell_weight(raw)).take(train)
     folds = task.folds.within_training(task.fold_groups, task.rng)
-    return find_crosses(rows, folds.ids, binnings, task.plan.crosses, task.workers)
+    return find_crosses(rows, folds.ids, binnings, task.plan.most_crosses, task.workers)
 
 
 def _fit_crosses(
@@ -112,6 +124,15 @@ def _fit_crosses(
     if not folds.is_holdout:
         fitted = fit(folds.training, np.mean(by_fold, axis=0))
     return fitted, output[folds.held]
+
+
+def _with_crosses(task: CentreTask, model: Boosted, crosses: list[Cross], error: float) -> Boosted:
+    def trees(X: Floats) -> Floats:
+        return model.trees(member_features(task.preparation.encoding, X))
+
+    X = task.raw.X[sample_of(task.folds.held, _PROBE_ROWS, task.rng)]
+    doubts = fit_new_value_doubts(crosses, trees, X, task.raw.categorical, error)
+    return replace(model, crosses=crosses, new_values=doubts)
 
 
 def _fold_outputs(task: CentreTask, model: Boosted, trees: Floats) -> list[Floats]:
@@ -152,7 +173,8 @@ def _member_fit(
         )
 
     output = model.around(holdout.trees, rows.X)
-    return MemberFit(model, output, final=final if model.crosses else None, grown=grown)
+    growth = Growth(grown, task.spare.least_weight) if task.spare else None
+    return MemberFit(model, output, final=final if model.crosses else None, growth=growth)
 
 
 def _learn_shard(

@@ -1,7 +1,7 @@
 """Find the feature crosses whose cells share residuals, one after another."""
 
 from dataclasses import dataclass, field
-from itertools import combinations
+from itertools import combinations, groupby
 
 import numpy as np
 
@@ -15,13 +15,13 @@ from tubeloss.threads import Workers
 Choice = frozenset[int]
 
 _MOST_COLUMNS, _MOST_PARTS = 12, 5
-_BIN_COUNTS = (4, 16, 64)
+_BIN_COUNTS, _PAIRED_BINS = (4, 16, 64), 60
 # A column is discrete if its values have this many rows each, on average.
 _ROWS_PER_VALUE = 3
 _FOLDS = 4
 # A cross must cut the squared error by this share, and by this many rows' worth: among hundreds
 # of candidates, luck gives about half of that.
-_LEAST_GAIN, _LUCKY_ROWS = 0.0015, 20
+_LEAST_GAIN, _LUCKY_ROWS = 0.0015, 40
 # The runners-up that are tried again as starts for the next cross.
 _RETRIED = 16
 _PRIOR_FACTORS = (0.25, 0.5, 1, 2, 4)
@@ -37,13 +37,14 @@ def find_crosses(
     """
     codes = [binning.codes(rows.X) for binning in binnings]
     search = _Search(binnings, codes, fold_ids % _FOLDS, rows.weight, workers)
-    starts, residual, crosses = _first_starts(binnings), rows.y.copy(), list[Cross]()
-    taken = set[Choice]()
+    residual, least = rows.y.copy(), max(_LEAST_GAIN, _LUCKY_ROWS / len(rows))
+    starts = all_starts = _first_starts(binnings)
+    crosses, taken = list[Cross](), set[Choice]()
     while len(crosses) < most:
         bend = 2 * np.average(np.abs(residual), weights=rows.weight)
         search.aim_at(np.clip(residual, -bend, bend), taken)
-        least = max(_LEAST_GAIN, _LUCKY_ROWS / len(rows))
-        if search.gains[best := search.climb(starts, least / 4)] < least:
+        climbs = (search.climb(each, least / 4) for each in (starts, all_starts))
+        if not (best := next((top for top in climbs if search.gains[top] >= least), None)):
             break
         prior, effect = search.fit(best)
         crosses.append(Cross([binnings[i] for i in sorted(best)], prior))
@@ -75,11 +76,13 @@ def candidate_binnings(X: Floats, categorical: Mask, importance: Ints) -> list[B
 def _first_starts(binnings: list[Binning]) -> list[Choice]:
     """Return each discrete column, and each pair of columns that has a discrete one."""
     exact = [i for i, binning in enumerate(binnings) if binning.is_exact]
-    # A number with many values is paired by its bins, unless it proves to be an identifier.
-    middle = {b.column: i for i, b in enumerate(binnings) if len(b.edges) < _BIN_COUNTS[-1] - 1}
-    finest = {b.column: i for i, b in reversed(list(enumerate(binnings))) if b.is_exact}
-    few = {b.column: i for i, b in enumerate(binnings) if b.is_exact and len(b.edges) <= 64}
-    paired = (finest | middle | few).values()
+
+    def suitability(i: int) -> tuple[bool, int]:
+        """A column is paired by its finest binning with few bins, if it has one."""
+        return len(binnings[i].edges) < _PAIRED_BINS, len(binnings[i].edges)
+
+    by_column = groupby(range(len(binnings)), lambda i: binnings[i].column)
+    paired = [max(own, key=suitability) for _, own in by_column]
     pairs = [pair for pair in combinations(paired, 2) if not set(pair).isdisjoint(exact)]
     return [frozenset(choice) for choice in [*zip(exact), *pairs]]
 

@@ -12,7 +12,7 @@ from tubeloss.data.fingerprint import hash_rows
 from tubeloss.maths.checks import Floats, Ints
 from tubeloss.storage.records import require, stored
 
-_UNKNOWN = -1
+UNKNOWN = -1
 # Past this a table takes no new cells, so that no number of rows can make a model huge.
 _MOST_CELLS = 500_000
 _PASSES = 3
@@ -35,7 +35,7 @@ class Binning:
         values = X[:, self.column]
         codes = np.searchsorted(self.edges, values)
         if self.is_exact:
-            codes[self.edges.take(codes, mode="clip") != values] = _UNKNOWN
+            codes[self.edges.take(codes, mode="clip") != values] = UNKNOWN
         codes[np.isnan(values)] = len(self.edges) + 1
         return codes
 
@@ -81,7 +81,7 @@ class Cross:
         """A row with an unknown value gets 0, which is no cell's key."""
         codes = np.column_stack([binning.codes(X) for binning in self.binnings]).astype(np.float32)
         keys = np.maximum(hash_rows(codes, codes[:, 0])[0].astype(np.uint32), 1)
-        return keys * (codes != _UNKNOWN).all(axis=1)
+        return keys * (codes != UNKNOWN).all(axis=1)
 
 
 def cross_output(crosses: list[Cross], cells: list[Ints]) -> Floats:

@@ -22,8 +22,8 @@ MEMBERS: list[Callable[[CentreTask, Floats], MemberFit | None]] = [
     fit_boosted,
     fit_similar_rows,
 ]
-# A member with this much of the weight gets more effort, until a step cuts the error by less.
-_LEADING_SHARE, _PAYING_GAIN = 0.25, 0.002
+# A member gets more effort until a step cuts the stack's error by less than this share.
+_PAYING_GAIN = 0.002
 
 
 @stored("centre")
@@ -75,8 +75,7 @@ def fit_centre(task: CentreTask) -> tuple[Centre, Floats]:
     for fit_member in MEMBERS:
         if fit := fit_member(task, _predictions(fits, len(held))):
             fits.append(fit)
-    least_share = 0 if task.spare and task.spare.is_always_tried else _LEADING_SHARE
-    fits = _grow_leaders(fits, y, weight, least_share)
+    fits = _grow_members(fits, y, weight)
     predictions = _predictions(fits, len(held))
 
     def stack(index: Ints) -> Centre:
@@ -98,27 +97,25 @@ def fit_centre(task: CentreTask) -> tuple[Centre, Floats]:
     return Centre(transform, members, weights, centre.typical_error), out_of_fold
 
 
-def _grow_leaders(
-    fits: list[MemberFit], y: Floats, weight: Floats, least_share: float
-) -> list[MemberFit]:
-    """Put more effort into the member with the most weight, for as long as the stack gains."""
+def _grow_members(fits: list[MemberFit], y: Floats, weight: Floats) -> list[MemberFit]:
+    """Put more effort into each member that has earned it, for as long as the stack gains."""
 
-    def judge(fits: list[MemberFit]) -> tuple[list[float], float]:
+    def judge(fits: list[MemberFit]) -> tuple[list[Floats], float]:
         predictions = _predictions(fits, len(y))
         weights = stacking_weights(predictions, y, weight)[0]
-        pairs = zip(fits, _by_member(weights, fits), strict=True)
-        shares = [own.sum() if fit.grown else -1 for fit, own in pairs]
-        return shares, float(np.abs(predictions @ weights - y) @ weight)
+        return _by_member(weights, fits), float(np.abs(predictions @ weights - y) @ weight)
 
-    while any(fit.grown for fit in fits):
-        shares, error = judge(fits)
-        leader = int(np.argmax(shares))
-        if shares[leader] < least_share or not (grow := fits[leader].grown):
-            break
-        bigger = grow() or fits[leader]
-        new_error = judge([*fits[:leader], bigger, *fits[leader + 1 :]])[1]
-        kept = bigger if new_error < error else fits[leader]
-        fits[leader] = kept if new_error < (1 - _PAYING_GAIN) * error else kept._replace(grown=None)
+    # From the last, so that the trees' costly shards are judged beside the others' best.
+    for i in reversed(range(len(fits))):
+        while growth := fits[i].growth:
+            weights, error = judge(fits)
+            if weights[i].sum() < growth.least_weight or not (bigger := growth.step()):
+                break
+            grown = [*fits[:i], bigger, *fits[i + 1 :]]
+            new_error = judge(grown)[1]
+            fits = grown if new_error < error else fits
+            if new_error >= (1 - _PAYING_GAIN) * error:
+                break
     return fits
 
 

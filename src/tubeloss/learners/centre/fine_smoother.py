@@ -5,6 +5,7 @@ memory all at once, because one Newton step from the coarse fit needs only their
 """
 
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -50,9 +51,9 @@ def fit_fine_smoother(
         return design.T @ design
 
     def block_sums(block: Ints) -> Floats:
-        return np.sum([sums(chunk) for chunk in _parts(block, _CHUNK_ROWS)], axis=0)
+        return reduce(np.add, map(sums, _parts(block, _CHUNK_ROWS)))
 
-    gram = np.sum(task.workers.map(block_sums, _parts(usable, _BLOCK_ROWS)), axis=0)
+    gram = reduce(np.add, task.workers.map(block_sums, _parts(usable, _BLOCK_ROWS)))
     ridge = _ADDITIVE_RIDGE * np.eye(len(basis.coefficients))
     penalty = block_diag(metric.noise * landmark_prior(metric, landmarks), ridge)
     system = gram[:-1, :-1] + penalty

@@ -67,16 +67,22 @@ class Member(Protocol):
         """
 
 
+class Growth(NamedTuple):
+    """More effort for a member with this much weight. ``step`` gives None if it has no more."""
+
+    step: "Callable[[], MemberFit | None]"
+    least_weight: float
+
+
 class MemberFit(NamedTuple):
     """``out_of_fold`` is the member's output on ``folds.held``, each row's made without that row.
 
     ``final`` takes the predictions' stacking weights, and returns the member to keep. Without it,
-    a member is dropped when they are all zero. ``grown`` puts more effort into a member that has
-    earned it, and returns None if there is no more to put.
+    a member is dropped when they are all zero.
     """
 
     member: Member
     out_of_fold: Floats
     n_predictions: int = 1
     final: Callable[[Floats], Member] | None = None
-    grown: "Callable[[], MemberFit | None] | None" = None
+    growth: Growth | None = None

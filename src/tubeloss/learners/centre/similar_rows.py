@@ -8,7 +8,7 @@ import numpy as np
 from tubeloss.data.rows import sample_of
 from tubeloss.learners.additive import Additive
 from tubeloss.learners.centre.fine_smoother import fit_fine_smoother
-from tubeloss.learners.centre.member import CentreTask, MemberFit
+from tubeloss.learners.centre.member import CentreTask, Growth, MemberFit
 from tubeloss.learners.centre.metric import Metric, learn_metric
 from tubeloss.learners.centre.smoothers import LandmarkSmoother, NeighbourSmoother, fit_landmarks
 from tubeloss.learners.centre.stacking import stacking_weights
@@ -20,6 +20,7 @@ from tubeloss.storage.records import stored
 _MOST_NEIGHBOUR_ROWS = 80_000
 # Enough to tell a gain of about 1% from luck.
 _PROBE_ROWS = 2000
+_LEAST_REFINED_WEIGHT = 0.2
 
 
 @stored("smoothers")
@@ -84,12 +85,8 @@ def fit_similar_rows(task: CentreTask, earlier: Floats) -> MemberFit | None:
     member = SimilarRows(
         [fit.model for fit in sorted(fits, key=relative_error)[: plan.kept_metrics]]
     )
-    fit = _member_fit(member, output)
-    return (
-        fit._replace(grown=partial(_refined, task, member, output))
-        if task.folds.is_holdout
-        else fit
-    )
+    growth = Growth(partial(_refined, task, member, output), _LEAST_REFINED_WEIGHT)
+    return _member_fit(member, output)._replace(growth=growth if task.folds.is_holdout else None)
 
 
 def _member_fit(member: SimilarRows, output: Floats) -> MemberFit:
