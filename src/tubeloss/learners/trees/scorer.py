@@ -114,10 +114,15 @@ class Scorer:
         # Less one, as counting the bits up to the lowest set one includes it.
         first_leaves = np.arange(trees) * width - 1
         result = np.empty((self.outputs, len(X)))
-        step = 1 + _CACHE_BYTES // self.table[0].nbytes
+        step = min(1 + _CACHE_BYTES // self.table[0].nbytes, len(X))
+        # Reused, as a Dask worker's allocator takes every new array this large from the system.
+        buffers = [np.empty((step, trees), kind) for kind in [self.table.dtype] * 2 + [int, float]]
         for start in range(0, len(X), step):
-            left = self._leaves_left(rows[:, start : start + step])
-            values = self.leaf_values.take(np.bitwise_count(left ^ (left - 1)) + first_leaves)
+            left, spare, leaves, values = (buffer[: len(X) - start] for buffer in buffers)
+            self._find_leaves_left(rows[:, start : start + step], left, spare)
+            left ^= np.subtract(left, 1, out=spare)
+            np.add(np.bitwise_count(left, out=leaves), first_leaves, out=leaves)
+            self.leaf_values.take(leaves, out=values, mode="clip")
             for output in range(self.outputs):
                 result[output, start : start + step] = values[:, output :: self.outputs].sum(axis=1)
         return result.T
@@ -134,13 +139,13 @@ class Scorer:
             below = place - starts
         return np.where(np.isnan(values), self.nan_rows, self.first_rows + below)
 
-    def _leaves_left(self, rows: Ints) -> Any:
+    def _find_leaves_left(self, rows: Ints, left: Any, spare: Any) -> None:
         if rows.shape[1] <= _FEW_ROWS:
-            return np.bitwise_and.reduce(self.table.take(rows, axis=0))
-        left = self.table.take(rows[0], axis=0)
+            np.bitwise_and.reduce(self.table.take(rows, axis=0), out=left)
+            return
+        self.table.take(rows[0], axis=0, out=left, mode="clip")
         for selected in rows[1:]:
-            left &= self.table.take(selected, axis=0)
-        return left
+            left &= self.table.take(selected, axis=0, out=spare, mode="clip")
 
 
 def _as_bit_masks(trees: Trees) -> tuple[_Splits, Floats]:
