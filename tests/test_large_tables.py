@@ -123,6 +123,16 @@ def test_spare_rows_do_not_give_held_out_rows_away(is_grouped):
 
 
 @pytest.mark.usefixtures("small_limits")
+def test_spare_rows_that_equal_held_out_ones_by_chance_are_learned():
+    def counts(n, seed):
+        X, y = shop_days(n, seed, days=range(12))
+        return X[["shop", "day"]], np.round(y - 2 * (X["x"] > 0.3))
+
+    model, new = fitted(*counts(40_000, 0)), counts(10_000, 1)
+    assert measure(model, *new)[0] == pytest.approx(0.9, abs=0.02)
+
+
+@pytest.mark.usefixtures("small_limits")
 def test_a_smooth_signal_gets_the_fine_smoother_and_reads_no_shard(monkeypatch):
     def smooth(n, seed):
         rng = np.random.default_rng(seed)

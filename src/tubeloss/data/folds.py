@@ -95,6 +95,11 @@ def find_copies(feature_hashes: Ints, row_hashes: Ints) -> Ints:
     return np.asarray(pd.factorize(np.where(is_single, cells, n + np.arange(n)))[0])
 
 
+def is_repeat(numbers: Ints) -> Mask:
+    """Mark the rows whose number, as `find_copies` gives them, an earlier row has."""
+    return np.r_[False, numbers[1:] <= np.maximum.accumulate(numbers)[:-1]]
+
+
 def joined_unless_chained(first: Ints, second: Ints) -> Ints:
     """Return groups that keep together every group of both numberings, or else of the first.
 

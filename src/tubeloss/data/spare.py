@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from tubeloss.data.fingerprint import Fingerprint, hash_rows
+from tubeloss.data.folds import find_copies, is_repeat
 from tubeloss.data.outliers import find_outliers
 from tubeloss.data.rows import Rows
 from tubeloss.data.sample import Labelled, Sample
@@ -25,6 +26,7 @@ Result = TypeVar("Result")
 
 _MOST_SHARD_CELLS = 30_000_000
 _MOST_SHARDS = 12
+_DIFFERING_TWINS = 0.1
 
 
 class Shard(Protocol):
@@ -35,11 +37,10 @@ class Shard(Protocol):
 
 
 class Piece(NamedTuple):
-    """Rows that may be learned from, their hashes, and those of the rows that were left out."""
+    """Rows that may be learned from, and the hashes of those and of the ones left out."""
 
     rows: Rows
     hashes: Ints
-    held_hashes: Ints
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class SpareEncoder:
         if groups is not None:
             is_held |= pd.Index(groups).isin(self.held_keys)
         rows = Rows(X, y, weight / self.mean_weight, self.schema.categorical, no, no)
-        return Piece(rows.take(np.flatnonzero(~is_held)), hashes[~is_held], hashes[is_held])
+        return Piece(rows.take(np.flatnonzero(~is_held)), hashes)
 
 
 def has_near_copies(data: Labelled, sample: Sample) -> bool:
@@ -67,19 +68,28 @@ def has_near_copies(data: Labelled, sample: Sample) -> bool:
     return bool(data.groups is None and n_groups < np.count_nonzero(~sample.rows.is_copy))
 
 
+def _are_equal_by_chance(feature_hashes: Ints, row_hashes: Ints) -> bool:
+    """Where rows with equal features often differ in their targets, equal rows are no copies.
+
+    Leaving them out would teach each held-out row's cell every target but that row's.
+    """
+    twins, copies = (pd.Index(h).duplicated().sum() for h in (feature_hashes, row_hashes))
+    return bool(twins - copies > _DIFFERING_TWINS * twins)
+
+
 def learn_shard(
     learn: Callable[[Rows, Workers], Result], pieces: list[Piece], workers: Workers
 ) -> tuple[Result | None, Fingerprint | None]:
     """Join the pieces, and mark their outliers and copies, as the sample's are."""
-    parts, hashes, held_hashes = zip(*pieces, strict=True)
+    parts, hashes = zip(*pieces, strict=True)
     if len(rows := Rows.joined(parts)) == 0:
         return None, None
     rows = replace(
         rows,
         is_outlier=find_outliers(rows.X, rows.y, rows.categorical),
-        is_copy=pd.Index(np.concatenate(hashes)).duplicated(),
+        is_copy=is_repeat(find_copies(*hash_rows(rows.X, rows.y))),
     )
-    return learn(rows, workers), Fingerprint.of(np.concatenate(hashes + held_hashes))
+    return learn(rows, workers), Fingerprint.of(np.concatenate(hashes))
 
 
 @dataclass
@@ -106,13 +116,16 @@ class SpareRows(ABC):
         """``groups`` holds a key for the group of each row of ``data``."""
         sample = self.sample
         parts = [sample, self.aside] if self.aside else [sample]
-        keys = [np.concatenate([hash_rows(part.rows.X, part.rows.y)[1] for part in parts])]
+        features, rows = np.hstack([hash_rows(part.rows.X, part.rows.y) for part in parts])
+        keys = [] if _are_equal_by_chance(features, rows) else [rows]
         if groups is not None:
             keys.append(np.concatenate([groups[part.positions] for part in parts]))
         # A key on both sides is no copy, but one of a few cases that come again and again.
-        held = np.concatenate([kind[~pd.Index(kind).isin(kind[training])] for kind in keys])
+        held = [kind[~pd.Index(kind).isin(kind[training])] for kind in keys]
         mean_weight = float(self.data.weight[sample.positions].mean())
-        return SpareEncoder(sample.schema, sample.target, mean_weight, held)
+        return SpareEncoder(
+            sample.schema, sample.target, mean_weight, np.concatenate([rows[:0], *held])
+        )
 
     def _shard_ends(self, n_spare: int) -> Ints:
         """Each shard doubles the rows so far, until it is as large as one process should hold."""
