@@ -10,7 +10,7 @@ from sklearn.utils import _safe_indexing  # Documented as public, despite its na
 
 from tubeloss.data.columns import Column
 from tubeloss.data.fingerprint import hash_rows
-from tubeloss.data.folds import find_copies, joined_unless_chained
+from tubeloss.data.folds import find_copies, is_repeat, joined_unless_chained
 from tubeloss.data.groups import as_calibration_groups, take_labels
 from tubeloss.data.inputs import (
     as_fold_groups,
@@ -146,7 +146,7 @@ def find_fold_groups(
     """Return the groups to keep in one fold, and which rows copy an earlier one."""
     standard = Target.describe(None, y).standardise(y)
     copies = find_copies(*hash_rows(encoded, standard))
-    is_copy = np.r_[False, copies[1:] <= np.maximum.accumulate(copies)[:-1]]
+    is_copy = is_repeat(copies)
     originals = np.flatnonzero(~is_copy) if is_copy.any() else slice(None)
     near = find_near_copies(schema, encoded[originals], y[originals])
     copies = copies if near is None else near[copies]
