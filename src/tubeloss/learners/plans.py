@@ -127,6 +127,7 @@ def _default(n_rows: int) -> Plan:
         metric_steps=count({1200: 60, 2000: 100, 50_000: 100, 200_000: 150}),
         metric_batch=count({1200: 128, 2000: 160, 50_000: 160, 200_000: 224}),
         landmarks=count({1200: 400, 2000: 600}),
+        neighbours=count({2500: 24, 5000: 16}),
         neighbour_gain=share({4000: 0, 5000: 0.01, 50_000: 0.01, 200_000: 0.03}),
         most_crosses=8,
     )

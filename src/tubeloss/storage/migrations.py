@@ -182,7 +182,7 @@ def _from_3_to_4(record: Record) -> None:
 def _from_4_to_5(record: Record) -> None:
     match record.tag:
         case "boosted":
-            record.later_forests, record.crosses = [], []
+            record.later_forests, record.crosses, record.new_values = [], [], []
         case "default_model":
             record.encoding = None
         case "smoothers":

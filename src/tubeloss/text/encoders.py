@@ -4,12 +4,13 @@ import logging
 import os
 import unicodedata
 from collections.abc import Callable
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from tubeloss.caching import cached_property
 from tubeloss.extras import needs_extra
 from tubeloss.maths.checks import Floats
 

@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.linalg import cho_factor, cho_solve
 
 from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.threads import Workers
@@ -57,7 +57,9 @@ class Design:
         """Return a column of coefficients for each fold, and the held-out predictions."""
         system = sum(self.grams, penalty)
         system.flat[:: len(system) + 1] += 1e-12 * system.diagonal().max()
-        factors = [cho_factor((system - own).T, overwrite_a=True) for own in self.grams]
+        factors = [
+            scipy.linalg.cho_factor((system - own).T, overwrite_a=True) for own in self.grams
+        ]
         del system
         counted = (self.weight[:, None] * ~self.is_held).astype(np.float32)
         coefficients, bend = np.zeros((len(penalty), len(factors))), np.inf
@@ -81,7 +83,9 @@ class Design:
             pulls = workers.map(partial(pull, single=single, bend=bend), parts)
             slopes = np.sum(pulls, axis=0, dtype=float) - coefficients.T @ penalty
             for fold, factor in enumerate(factors):
-                coefficients[:, fold] += cho_solve(factor, slopes[fold], check_finite=False)
+                coefficients[:, fold] += scipy.linalg.cho_solve(
+                    factor, slopes[fold], check_finite=False
+                )
         workers.map(partial(predict, single=coefficients.astype(np.float32)), parts)
         return coefficients, held_out
 
