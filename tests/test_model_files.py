@@ -236,7 +236,7 @@ def test_a_pickle_names_no_class_and_goes_through_the_migrations(house_model, mo
     )
     pickle.loads(pickled)
     assert {"fitted", "forest"} <= seen
-    monkeypatch.setattr(migrations, "FORMAT_VERSION", 2)
+    monkeypatch.setattr(container, "FORMAT_VERSION", 2)
     with pytest.raises(ValueError, match="Upgrade tubeloss"):
         pickle.loads(pickled)
 

@@ -29,12 +29,15 @@ def covered(model, X, y, by, **options):
 
 @pytest.mark.parametrize("zeros", [0, 0.9])
 def test_small_totals_of_skewed_rows(zeros):
-    rng = np.random.default_rng(0)
-    X = table(24_000, rng)[0]
-    y = np.exp(X["x"] / 2 + rng.normal(size=len(X))) * (rng.random(len(X)) >= zeros)
-    model, by = fast().fit(X[:6000], y[:6000]), np.arange(18_000) // 30
-    assert 0.87 < covered(model, X[6000:], y[6000:], by) < 0.96
-    assert covered(model, X[6000:], y[6000:], by, side="upper") == pytest.approx(0.9, abs=0.04)
+    def coverages(rng):
+        X, by = table(15_000, rng)[0], np.arange(9000) // 30
+        y = np.exp(X["x"] / 2 + rng.normal(size=len(X))) * (rng.random(len(X)) >= zeros)
+        model = fast().fit(X[:6000], y[:6000])
+        return [covered(model, X[6000:], y[6000:], by, side=side) for side in ("both", "upper")]
+
+    # One fit's own error moves all of its totals, so several are needed.
+    found = np.mean([coverages(np.random.default_rng(seed)) for seed in range(4)], axis=0)
+    assert found == pytest.approx([0.9, 0.9], abs=0.03)
 
 
 def test_the_models_own_error_does_not_average_out():
