@@ -8,7 +8,7 @@ from tubeloss.series.history import History, Query
 from tubeloss.series.holiday_calendar import is_weekend
 from tubeloss.threads import Workers
 
-_CYCLES = 28
+ANALOGUE_CYCLES = 28
 # An analogue's weight falls by e to these powers: for each cycle of age, for each usual difference
 # in a number, for another label, for another point of the longer season, and for a day off.
 _AGE, _NUMBER, _LABEL, _PHASE, _DAY_OFF = np.array([0.12, 1.5, 3, 1, 2.5], np.float32)
@@ -25,8 +25,8 @@ def analogue_forecasts(
     """
     history, season, steps = query.history, min(seasons, default=1), np.arange(query.h + 1)
     nearest = np.where(steps == 0, season, season - 1 - (steps - 1) % season)
-    distances = nearest[:, None] + season * np.arange(_CYCLES)
-    costs = _AGE * np.arange(_CYCLES, dtype=np.float32)
+    distances = nearest[:, None] + season * np.arange(ANALOGUE_CYCLES)
+    costs = _AGE * np.arange(ANALOGUE_CYCLES, dtype=np.float32)
     costs = costs + _PHASE * ((distances + steps[:, None]) % max(seasons, default=1) != 0)
     sources: list[tuple[Floats, Ints, Floats]] = [
         (history.sizes, query.origins, np.zeros(adjusted.ahead.shape))

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from tubeloss.calibration.calibrator import SIDES, Side
 from tubeloss.estimator import TubeEstimator
-from tubeloss.maths.checks import check_choice, check_count, is_number
+from tubeloss.maths.checks import check_choice, check_count, check_shares, is_number
 from tubeloss.series.columns import warn
 from tubeloss.series.future import origins_and_future
 from tubeloss.series.paths import Paths, refuse_many_rows
@@ -117,7 +117,8 @@ class ForecastAnswers(TubeEstimator):
         check_choice("side", side, SIDES)
         has_bounds = quantiles is None or level is not None
         bounds = self.fitted_.bound_shares(levels, side) if has_bounds else {}
-        return bounds | {f"tube-q-{each * 100:g}": each for each in _checked_quantiles(quantiles)}
+        shares = [] if quantiles is None else sorted(check_shares(quantiles))
+        return bounds | {f"tube-q-{each * 100:g}": each for each in shares}
 
     def _levels(self, level: Any) -> list[float]:
         if level is None:
@@ -130,17 +131,6 @@ class ForecastAnswers(TubeEstimator):
     def _path_seed(self) -> int:
         # Only a number is saved with the model, and a saved model must give the same totals.
         return int(self.random_state) if isinstance(self.random_state, Integral) else 0
-
-
-def _checked_quantiles(quantiles: Any) -> list[float]:
-    if quantiles is None:
-        return []
-    shares = list(quantiles) if isinstance(quantiles, Iterable) else [quantiles]
-    if not shares or not all(is_number(share) and 0 < share < 1 for share in shares):
-        raise ValueError(
-            f"quantiles must lie between 0 and 1, as in [0.1, 0.9]; got {quantiles!r}."
-        )
-    return sorted(shares)
 
 
 def warn_if_pooled(state: ForecastState, level: float) -> None:

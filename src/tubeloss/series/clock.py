@@ -198,10 +198,9 @@ class Clock:
             return (cycles * len(within) + places)[codes], (rest - within[places])[codes]
         # A rough length of a tick bounds the stretch of the grid to look in.
         margin = 0.02 if self.custom_offset is None else 0.5
-        first, last = (
-            int(end * (1 + margin)) for end in (rough.min(initial=0), rough.max(initial=0))
-        )
-        first, grid = first - 3, self._grid(first - 3, last + 3)
+        ends = (rough.min(), rough.max()) if len(rough) else (0, 0)
+        first = int(ends[0] - margin * abs(ends[0])) - 3
+        grid = self._grid(first, int(ends[1] + margin * abs(ends[1])) + 3)
         if resample and is_labelled_by_end(self._offset):
             places = grid.normalize().searchsorted(plain.normalize())
         else:
@@ -220,8 +219,8 @@ class Clock:
             return self._start + pd.TimedeltaIndex(
                 (cycles * length + within[places]).view("m8[us]")
             )
-        first = int(ticks.min(initial=0))
-        return self._grid(first, int(ticks.max(initial=0)))[ticks - first]
+        first, last = (int(ticks.min()), int(ticks.max())) if len(ticks) else (0, 0)
+        return self._grid(first, last)[ticks - first]
 
     def _grid(self, first: int, last: int) -> pd.DatetimeIndex:
         _refuse_long(last - first)

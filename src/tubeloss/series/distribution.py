@@ -36,7 +36,9 @@ class Scale(NamedTuple):
     @classmethod
     def of(cls, query: Query, centre: Floats, scale: Floats, is_whole: Mask) -> "Scale":
         history, series = query.history, query.series[:, None]
-        largest = history.so_far(np.fmax, np.abs(history.sizes))[query.origins, None]
+        earlier = np.fmax(-history.earlier.lowest, history.earlier.highest)
+        earlier = history.sizes_of(earlier, np.arange(len(earlier)))
+        largest = query.so_far(np.fmax, np.abs(history.sizes), earlier)
         knee, height = history.transform.knees[series], history.transform.heights[series]
         # A whole number stands for the unit around it, which is noise of its own.
         unit = height / knee / np.cosh(np.minimum(np.abs(centre) / height, 300))
@@ -71,10 +73,10 @@ class Habits(NamedTuple):
     @classmethod
     def of(cls, query: Query, negatives_are_usual: bool) -> "Habits":
         """Where most series go below 0, one that has not yet is held there only if it touches 0."""
-        history, origins = query.history, query.origins[:, None]
-        y = history.panel.y
-        lowest, highest = (history.so_far(pick, y)[origins] for pick in (np.fmin, np.fmax))
-        is_whole = history.so_far(np.fmax, y % 1)[origins] == 0
+        y, earlier = query.history.panel.y, query.history.earlier
+        lowest = query.so_far(np.fmin, y, earlier.lowest)
+        highest = query.so_far(np.fmax, y, earlier.highest)
+        is_whole = query.so_far(np.fmax, y - np.floor(y), earlier.fraction) == 0
         is_long = query.n_known(y)[:, None] >= _FLAT_POINTS
         floor = np.where(lowest == 0 if negatives_are_usual else lowest >= 0, 0, -np.inf)
         return cls(lowest, floor, is_whole, (lowest == highest) & is_long)

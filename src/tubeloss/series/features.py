@@ -62,8 +62,8 @@ def _sizes(query: Query, views: Views, seasons: list[int]) -> list[Floats]:
         recent = np.arange(max(min(seasons, default=1) % year, 4))
         now = query.before(sizes, recent)
         years = [
-            query.in_phase(sizes, year, back)
-            + mean_of_known(now - query.before(sizes, recent + back * year))
+            query.sizes_before(query.phase_distances(year, back))
+            + mean_of_known(now - query.sizes_before(recent + back * year))
             for back in (1, 2, 3)
         ]
         # The median does not repeat one year's storm. The forecast votes for the years unknown.
@@ -92,7 +92,7 @@ def _changes_of_features(query: Query, seasons: list[int]) -> list[Floats]:
         others += [query.in_phase(past, length) for length in seasons[:1]]
         changes = [ahead - other for other in others]
         changes.append((total[:, reach:] - total[:, : query.h]) / reach)
-        lowest = history.so_far(np.fmin, past)[query.origins, None]
+        lowest = query.so_far(np.fmin, past, history.earlier.lowest_features[:, i])
         columns += [each / np.where((lowest > 1e-5) & (mean > 0), mean, 1) for each in changes]
     return columns
 

@@ -129,14 +129,15 @@ class TubeForecaster(ForecastAnswers):
         """Fit on a long table, and calibrate on the errors of past forecasts."""
         table = self._read(df)
         with start_workers(self.n_jobs) as workers:
-            self.fitted_ = self._fit(table, workers)
+            self.fitted_ = self._fit(table, workers).archived()
         return self
 
     def update(self, new: Any) -> Self:
         """Take in later observations, without retraining, and adapt the calibration to them."""
         check_is_fitted(self)
         with start_workers(self.n_jobs) as workers:
-            self.fitted_, _, _ = self.fitted_.advanced(self.fitted_.table.extended(new), workers)
+            state, _, _ = self.fitted_.advanced(self.fitted_.table.extended(new), workers)
+        self.fitted_ = state.archived()
         return self
 
     def cross_validation(
@@ -173,7 +174,7 @@ class TubeForecaster(ForecastAnswers):
     @property
     def history_(self) -> pd.DataFrame:
         """The values that the forecaster holds, on their regular grid, with NaN in the gaps."""
-        return self.fitted_.table.history()
+        return self.fitted_.table.whole().history()
 
     @property
     def r_(self) -> float:
@@ -182,6 +183,12 @@ class TubeForecaster(ForecastAnswers):
     @property
     def delta_(self) -> float:
         return float(self.fitted_.model.delta)
+
+    def __getstate__(self) -> dict[str, Any]:
+        saved = copy(self)
+        if hasattr(self, "fitted_"):
+            saved.fitted_ = replace(self.fitted_, table=self.fitted_.table.whole())
+        return super(TubeForecaster, saved).__getstate__()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -194,6 +201,8 @@ class TubeForecaster(ForecastAnswers):
                 "This forecaster was saved by an earlier release. It has been refitted on its own "
                 "history with its own settings, so its forecasts differ. Save it to keep this fit."
             )
+        if saved is not None:
+            self.fitted_ = self.fitted_.archived()
 
     def _check_settings(self) -> None:
         self._loss_settings()

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tubeloss.maths.checks import Floats, Ints, Mask
+from tubeloss.series.archive import Archive, Extremes
 from tubeloss.series.clock import Clock
+from tubeloss.series.effort import LONGEST_HISTORY
 from tubeloss.series.holiday_calendar import Holidays, day_numbers
 from tubeloss.series.panel import Panel
 from tubeloss.series.table import SeriesTable
@@ -18,7 +20,8 @@ from tubeloss.series.transform import Transform
 class History:
     """Some series, or excerpts of them. ``ids`` are their rows in what members keep by series.
 
-    ``categorical`` flags the future features, and then the static ones.
+    ``categorical`` flags the future features, and then the static ones. ``earlier`` tells of the
+    values that are in the ``archive``.
     """
 
     panel: Panel
@@ -28,6 +31,8 @@ class History:
     static: Floats
     categorical: Mask
     transform: Transform
+    archive: Archive
+    earlier: Extremes
 
     @classmethod
     def of(
@@ -42,15 +47,20 @@ class History:
         schemas = filter(None, (table.future_schema, table.static_schema))
         categorical = np.concatenate([np.empty(0, bool), *(each.categorical for each in schemas)])
         panel = replace(panel, covariates=from_zero(table, panel.covariates))
+        static, archive = table.static[series], Archive.of(table)
+        earlier = archive.extremes.take(series)
+        earlier = earlier._replace(lowest_features=from_zero(table, earlier.lowest_features))
         return cls(
-            panel, series, table.clock, holidays, table.static[series], categorical, transform
+            panel, series, table.clock, holidays, static, categorical, transform, archive, earlier
         )
 
     @cached_property
     def sizes(self) -> Floats:
         """The transformed values. Zeros are NaN like gaps, as their chance is forecast apart."""
-        y = self.panel.y
-        return self.transform.forward(np.where(y == 0, np.nan, y), self.panel.series)
+        return self.sizes_of(self.panel.y, self.panel.series)
+
+    def sizes_of(self, y: Floats, series: Ints) -> Floats:
+        return self.transform.forward(np.where(y == 0, np.nan, y), series)
 
     @cached_property
     def first_sizes(self) -> Floats:
@@ -62,13 +72,6 @@ class History:
     def is_number(self) -> Mask:
         """Which of the future features are numbers."""
         return ~self.categorical[: self.panel.covariates.shape[1]]
-
-    def so_far(self, pick: np.ufunc, values: Floats) -> Floats:
-        """Return each series' running highest or lowest, for ``np.fmax`` or ``np.fmin``."""
-        result = np.empty(len(values))
-        for _, positions, is_inside in self.panel.blocks(1_000_000):
-            result[positions[is_inside]] = pick.accumulate(values[positions], axis=1)[is_inside]
-        return result
 
     def days(self, ticks: Ints) -> Ints:
         """Return the day number of each tick."""
@@ -122,6 +125,19 @@ class Query(NamedTuple):
     def take(self, index: Any) -> "Query":
         return Query(self.history, self.origins[index], self.covariates[index], self.folds[index])
 
+    def so_far(self, pick: np.ufunc, values: Floats, earlier: Floats) -> Floats:
+        """Return a column with the highest or lowest up to each origin, by ``np.fmax`` or ``fmin``.
+
+        ``earlier`` is each series' own before its ``values`` begin, or NaN.
+        """
+        panel = self.history.panel
+        if np.array_equal(self.origins, panel.edges[1:] - 1):
+            return pick(pick.reduceat(values, panel.edges[:-1]), earlier)[:, None]
+        result = np.empty(len(values))
+        for _, positions, is_inside in panel.blocks(1_000_000):
+            result[positions[is_inside]] = pick.accumulate(values[positions], axis=1)[is_inside]
+        return pick(result[self.origins], earlier[self.series])[:, None]
+
     def n_known(self, values: Floats, last: int = 2**62) -> Ints:
         """Count the values that are not NaN up to each origin, in all or among the ``last``."""
         known, reach = (
@@ -136,9 +152,24 @@ class Query(NamedTuple):
         result[distances >= self.history.panel.history(self.origins)[:, None]] = np.nan
         return result
 
+    def sizes_before(self, distances: Ints) -> Floats:
+        """Return the sizes at distances that may reach into the archive."""
+        history, panel = self.history, self.history.panel
+        result = self.before(history.sizes, distances)
+        if history.archive.panels:
+            is_archived = distances >= panel.history(self.origins)[:, None]
+            rows, columns = np.nonzero(is_archived & (distances < LONGEST_HISTORY))
+            series, ticks = self.series[rows], panel.ticks(self.origins)[rows] - distances[columns]
+            y = history.archive.values(history.ids[series], ticks)
+            result[rows, columns] = history.sizes_of(y, series)
+        return result
+
+    def phase_distances(self, length: int, cycles: int = 1) -> Ints:
+        return length * cycles - 1 - np.arange(self.h) % length
+
     def in_phase(self, values: Floats, length: int, cycles: int = 1) -> Floats:
         """Return each step's value in the latest cycle that is known, or in an earlier one."""
-        return self.before(values, length * cycles - 1 - np.arange(self.h) % length)
+        return self.before(values, self.phase_distances(length, cycles))
 
     def calendar(self) -> Floats:
         """Return the clock's fields for each step, (origins, h, fields)."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tubeloss.maths.checks import Floats, Ints
+from tubeloss.series.analogues import ANALOGUE_CYCLES
 from tubeloss.series.anchor import Anchor
 from tubeloss.series.cases import Cases
 from tubeloss.series.cycles import WINDOW_MEAN
@@ -16,7 +17,7 @@ from tubeloss.series.features import cases_of
 from tubeloss.series.history import History, Query, from_zero
 from tubeloss.series.holiday_calendar import Holidays
 from tubeloss.series.members.member import Member, Reading, mixed
-from tubeloss.series.members.pretrained import Pretrained
+from tubeloss.series.members.pretrained import CONTEXT, Pretrained
 from tubeloss.series.table import SeriesTable
 from tubeloss.series.transform import Transform
 from tubeloss.series.windows import LONGEST_HORIZON
@@ -26,6 +27,8 @@ from tubeloss.threads import Workers
 
 # These bound the memory of a prediction.
 _CHUNK_CASES, _CHUNK_POINTS = 200_000, 3_000_000
+# The slowest running means that a forecast turns on have forgotten what lies further back.
+_REMEMBERED_POINTS, _REMEMBERED_CYCLES = 512, 14
 
 
 @stored("forecast_model")
@@ -52,6 +55,14 @@ class ForecastModel:
 
     def check(self) -> None:
         require(1 <= self.h <= LONGEST_HORIZON, "a horizon")
+
+    @property
+    def reach(self) -> int:
+        """How many of a series' latest points its next forecast and update read one by one."""
+        seasons = self.anchor.seasons or [1]
+        cycles = max((ANALOGUE_CYCLES + 1) * min(seasons), _REMEMBERED_CYCLES * max(seasons))
+        points = max(cycles, CONTEXT if self.pretrained else _REMEMBERED_POINTS)
+        return min(points, LONGEST_HISTORY) + self.h
 
     def covering(self, table: SeriesTable, workers: Workers) -> "ForecastModel":
         """Fit what is kept by series, for the table's series that are new."""

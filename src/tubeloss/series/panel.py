@@ -40,17 +40,41 @@ class Panel:
         first, last = np.full(n_series, 2**62), np.full(n_series, -(2**62))
         np.minimum.at(first, series, ticks)
         np.maximum.at(last, series, ticks)
+        panel = cls._blank(first, last, len(y), covariates.shape[1])
+        positions = panel.edges[series] + ticks - first[series]
+        panel.y[positions], panel.covariates[positions] = y, covariates
+        return panel
+
+    @classmethod
+    def joined(cls, panels: list["Panel"]) -> "Panel":
+        """Join stretches of the same series, in the order of time. Later ones may add series."""
+        if len(panels[0].y) == 0 and len(panels) > 1:
+            return cls.joined(panels[1:])
+        if len(panels) == 1:
+            return panels[0]
+        first, last = np.full(len(panels[-1]), 2**62), np.full(len(panels[-1]), -(2**62))
+        for part in panels:
+            series = np.flatnonzero(part.lengths)
+            first[series] = np.minimum(first[series], part.first_ticks[series])
+            last[series] = part.last_ticks[series]
+        count = sum(len(part.y) for part in panels)
+        panel = cls._blank(first, last, count, panels[0].covariates.shape[1])
+        for part in panels:
+            places = (panel.edges[:-1] - panel.first_ticks)[: len(part)] + part.first_ticks
+            positions = runs(places, part.lengths)
+            panel.y[positions], panel.covariates[positions] = part.y, part.covariates
+        return panel
+
+    @classmethod
+    def _blank(cls, first: Ints, last: Ints, n_values: int, n_covariates: int) -> "Panel":
         edges = np.r_[0, np.cumsum(np.where(last >= first, last - first + 1, 0))]
-        if edges[-1] > min(_MOST_POINTS, 100 * len(y) + 10_000):
+        if edges[-1] > min(_MOST_POINTS, 100 * n_values + 10_000):
             raise ValueError(
-                f"{len(y):,} values are spread over {edges[-1]:,} steps. Check for a mistyped "
+                f"{n_values:,} values are spread over {edges[-1]:,} steps. Check for a mistyped "
                 "time, or set a coarser freq= (--freq)."
             )
-        positions = edges[series] + ticks - first[series]
-        flat = np.full(edges[-1], np.nan)
-        known = np.full((edges[-1], covariates.shape[1]), np.nan, np.float32)
-        flat[positions], known[positions] = y, covariates
-        return cls(flat, known, edges, np.where(last >= first, first, 0))
+        covariates = np.full((edges[-1], n_covariates), np.nan, np.float32)
+        return cls(np.full(edges[-1], np.nan), covariates, edges, np.where(last >= first, first, 0))
 
     def check(self) -> None:
         ends_fit = self.edges[0] == 0 and self.edges[-1] == len(self.y) == len(self.covariates)
@@ -59,7 +83,7 @@ class Panel:
     def __len__(self) -> int:
         return len(self.first_ticks)
 
-    @property
+    @cached_property
     def lengths(self) -> Ints:
         return np.diff(self.edges)
 
@@ -101,9 +125,9 @@ class Panel:
 
     def excerpts(self, firsts: Ints, lengths: Ints) -> "Panel":
         """Return a panel of the runs of these lengths that begin at these positions."""
-        edges = np.r_[0, np.cumsum(lengths)]
-        positions = np.arange(edges[-1]) + np.repeat(firsts - edges[:-1], lengths)
-        first_ticks = self.ticks(firsts.clip(max=len(self.y) - 1))
+        edges, positions = np.r_[0, np.cumsum(lengths)], runs(firsts, lengths)
+        owners = np.searchsorted(self.edges[:-1], firsts, side="right") - 1
+        first_ticks = self.first_ticks[owners] + firsts - self.edges[owners]
         return Panel(self.y[positions], self.covariates[positions], edges, first_ticks)
 
     def latest(self, series: Ints, most_points: int) -> "Panel":
@@ -131,3 +155,10 @@ class Panel:
 
     def until(self, tick: int) -> "Panel":
         return Panel.of(len(self), *self.observations(self.ticks(self.observed) <= tick))
+
+
+def runs(firsts: Ints, lengths: Ints) -> Ints:
+    """Count up from each of the ``firsts`` for its length, all in one array."""
+    result = np.repeat(firsts - (np.cumsum(lengths) - lengths), lengths)
+    result += np.arange(len(result))
+    return result

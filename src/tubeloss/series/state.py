@@ -10,9 +10,11 @@ import pandas as pd
 from tubeloss.calibration.calibrator import Side
 from tubeloss.calibration.steps import StepCalibrator
 from tubeloss.maths.checks import Floats, Ints
+from tubeloss.series.archive import with_archive
 from tubeloss.series.dependence import Dependence
 from tubeloss.series.distribution import Distribution, evidence
 from tubeloss.series.model import ForecastModel
+from tubeloss.series.panel import runs
 from tubeloss.series.past_errors import past_errors
 from tubeloss.series.table import SeriesTable
 from tubeloss.storage.records import stored
@@ -35,6 +37,10 @@ class ForecastState:
     calibrator: StepCalibrator
     level: float
 
+    def archived(self) -> "ForecastState":
+        """Set aside the part of the history that is too old for the model to read."""
+        return replace(self, table=with_archive(self.table, self.model.reach))
+
     def advanced(
         self, table: SeriesTable, workers: Workers
     ) -> tuple["ForecastState", Ints, Floats]:
@@ -48,12 +54,10 @@ class ForecastState:
         seen_until = np.r_[
             np.where(old.lengths > 0, old.last_ticks, 2**62), np.full(len(panel) - len(old), 2**62)
         ]
-        candidates = panel.observed
-        series, ticks = panel.series[candidates], panel.ticks(candidates)
-        last = panel.last_ticks[series]
-        origins = candidates[
-            (ticks + h > seen_until[series]) & (ticks < last) & (last > seen_until[series])
-        ]
+        firsts = np.maximum(seen_until - h + 1, panel.first_ticks)
+        counts = np.where(panel.last_ticks > seen_until, panel.last_ticks - firsts, 0)
+        origins = runs(panel.edges[1:] - 1 - counts, counts)
+        origins = origins[~np.isnan(panel.y[origins])]
         targets = panel.ticks(origins)[:, None] + np.arange(1, h + 1)
         scores: Floats = np.empty(targets.shape)
         # Chronos-2 is too slow for this many origins, and its scores are as large as our own.
@@ -107,7 +111,7 @@ class ForecastState:
     def dependence(self, workers: Workers) -> Dependence:
         """Measure how the errors go together, once for each history. It is not saved."""
         if not self._measured:
-            past = past_errors(self.table, self.model, workers)
+            past = past_errors(self.table.whole(), self.model, workers)
             self._measured.append(Dependence.fit(past, self.table))
         return self._measured[0]
 

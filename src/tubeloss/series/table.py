@@ -1,6 +1,6 @@
 """Between a user's long table and a panel."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from tubeloss.series.columns import (
     warn,
 )
 from tubeloss.series.groups import plain_values
-from tubeloss.series.panel import Panel
+from tubeloss.series.panel import Panel, runs
 from tubeloss.series.rollup import Source
 from tubeloss.storage.records import require, stored
 from tubeloss.wording import shown
@@ -104,13 +104,23 @@ class SeriesTable:
 
     def extended(self, df: Any) -> "SeriesTable":
         """Add rows that come after each series' last value."""
-        columns, panel = self.columns, self.panel
+        columns = self.columns
         whole = checked_frame(df, [columns.time, columns.target, *columns.future])
         frame, times, y = parsed_rows(whole, columns)
         if isinstance(times, pd.DatetimeIndex) == self.clock.is_calendar:
-            earlier = self.clock.times(pd.unique(panel.ticks(panel.observed)))
-            refuse_stray_times(times[~np.isnan(y)], earlier)
+            self.refuse_strays(times[~np.isnan(y)])
         return self._with_rows(frame, times, y)
+
+    def refuse_strays(self, times: pd.Index) -> None:
+        ticks = runs(self.panel.first_ticks, self.panel.lengths)[~np.isnan(self.panel.y)]
+        refuse_stray_times(times, self.clock.times(pd.unique(ticks)))
+
+    def whole(self) -> "SeriesTable":
+        """Return the table with all of its history in the panel."""
+        return self
+
+    def stored_fields(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(SeriesTable)}
 
     def rows_ahead(self, frame: pd.DataFrame, times: pd.Index, h: int | None = None) -> FutureRows:
         """Read the future features in the ``h`` steps, or all, after each series' last value."""
@@ -211,14 +221,17 @@ class SeriesTable:
             series[kept], ticks[kept], y[kept], _encode(self.future_schema, frame)[kept]
         )
         table._refuse_old(rows[0], rows[1], self.panel)
-        joined = [
-            np.concatenate(pair) for pair in zip(self.panel.observations(), rows, strict=True)
-        ]
-        is_value = ~np.isnan(joined[2])
-        panel = Panel.of(len(table.ids), *(values[is_value] for values in joined))
+        is_value = ~np.isnan(rows[2])
+        added = Panel.of(len(table.ids), *(values[is_value] for values in rows))
         if columns.missing == "zero":
-            panel = _with_zeros(panel, self.panel, *(values[~is_value] for values in joined[:2]))
-        return replace(table, panel=panel)
+            starts = np.r_[self.panel.last_ticks + 1, added.first_ticks[len(self.ids) :]]
+            end = self._last_tick(rows[1][is_value])
+            added = _with_zeros(added, starts, end, rows[0], rows[1])
+        return replace(table, panel=Panel.joined([self.panel, added]))
+
+    def _last_tick(self, new: Ints) -> int:
+        """Return the table's end once it has values at the ``new`` ticks."""
+        return int(np.r_[self.panel.last_ticks, new].max())
 
     def _with_future_rows(
         self, frame: pd.DataFrame, times: pd.Index, is_empty: Mask
@@ -232,8 +245,8 @@ class SeriesTable:
             parts.append(self.rows_ahead(frame[is_future], times[is_future]))
         if not parts:
             return self
-        fields = zip(*((part.series, part.ticks, part.covariates) for part in parts), strict=True)
-        series, ticks, covariates = map(np.concatenate, fields)
+        arrays = zip(*((part.series, part.ticks, part.covariates) for part in parts), strict=True)
+        series, ticks, covariates = map(np.concatenate, arrays)
         is_replaced = pd.MultiIndex.from_arrays([series, ticks]).duplicated("last")
         kept = ~is_replaced & (ticks > self.panel.last_ticks[series])
         return replace(self, future_rows=FutureRows(series[kept], ticks[kept], covariates[kept]))
@@ -323,20 +336,18 @@ def _encode(schema: Schema | None, frame: pd.DataFrame) -> Floats:
     return schema.encode(frame) if schema else np.empty((len(frame), 0), np.float32)
 
 
-def _with_zeros(panel: Panel, before: Panel, empty_series: Ints, empty_ticks: Ints) -> Panel:
-    """Put a zero at each absent time up to the table's end. Empty cells stay gaps."""
-    series, ticks, y, covariates = panel.observations()
-    starts = np.r_[before.last_ticks + 1, panel.first_ticks[len(before) :]]
-    counts = panel.last_ticks.max() + 1 - starts
-    all_series = np.repeat(np.arange(len(panel)), counts)
-    all_ticks = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts - starts, counts)
-    given = pd.MultiIndex.from_arrays([np.r_[series, empty_series], np.r_[ticks, empty_ticks]])
-    absent = ~pd.MultiIndex.from_arrays([all_series, all_ticks]).isin(given)
-    unknown = np.full((absent.sum(), covariates.shape[1]), np.nan, np.float32)
-    return Panel.of(
-        len(panel),
-        np.r_[series, all_series[absent]],
-        np.r_[ticks, all_ticks[absent]],
-        np.r_[y, np.zeros(absent.sum())],
-        np.vstack([covariates, unknown]),
+def _with_zeros(panel: Panel, starts: Ints, end: int, series: Ints, ticks: Ints) -> Panel:
+    """Put a zero at each time from ``starts`` to the ``end`` without a row. Empty cells stay gaps.
+
+    ``series`` and ``ticks`` are those of the rows.
+    """
+    counts = end + 1 - starts
+    is_absent, is_inside = np.ones(counts.sum(), bool), (ticks >= starts[series]) & (ticks <= end)
+    is_absent[((np.cumsum(counts) - counts - starts)[series] + ticks)[is_inside]] = False
+    zeros = (
+        np.repeat(np.arange(len(panel)), counts)[is_absent],
+        runs(starts, counts)[is_absent],
+        np.zeros(is_absent.sum()),
+        np.full((is_absent.sum(), panel.covariates.shape[1]), np.nan, np.float32),
     )
+    return Panel.of(len(panel), *map(np.concatenate, zip(panel.observations(), zeros, strict=True)))

@@ -27,7 +27,7 @@ from tubeloss.threads import Workers
 
 # On macOS, torch and LightGBM crash in one process.
 _NEEDS_OWN_PROCESS = sys.platform == "darwin"
-_CONTEXT, _PATCH = 1024, 16
+CONTEXT, _PATCH = 1024, 16
 # The patches that the sample may hold in all, each a few milliseconds of work.
 _MOST_PATCHES = 6000
 _FEWEST_ORIGINS, _MOST_ORIGINS = 24, 600
@@ -58,7 +58,7 @@ def check_installed() -> None:
 
 def _sample_origins(query: Query, weight: Floats, rng: np.random.Generator) -> Ints:
     """Choose as many origins as there is time for, by their weight."""
-    context = np.minimum(query.history.panel.history(query.origins), _CONTEXT).mean()
+    context = np.minimum(query.history.panel.history(query.origins), CONTEXT).mean()
     patches = (1 + query.covariates.shape[2]) * (3 + (context + query.h) / _PATCH)
     count = int(np.clip(_MOST_PATCHES / patches, _FEWEST_ORIGINS, _MOST_ORIGINS))
     count = min(count, int(np.count_nonzero(weight)))
@@ -131,7 +131,7 @@ def _inputs(query: Query) -> list[dict[str, Any]]:
     for origin, length, ahead in zip(
         query.origins, panel.history(query.origins), future, strict=True
     ):
-        rows = slice(origin + 1 - min(length, _CONTEXT), origin + 1)
+        rows = slice(origin + 1 - min(length, CONTEXT), origin + 1)
         inputs.append({"target": panel.y[rows]})
         if past.shape[1]:
             for name, values in [("past_covariates", past[rows]), ("future_covariates", ahead)]:
