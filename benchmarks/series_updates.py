@@ -1,4 +1,4 @@
-"""Time a forecaster's `update` and `predict` by length of history, for docs/forecast-benchmarks.md."""
+"""Time `update` and `predict` by the length of the history, for docs/forecast-benchmarks.md."""
 
 import time
 import warnings

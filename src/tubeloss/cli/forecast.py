@@ -1,6 +1,7 @@
 """`tubeloss forecast`."""
 
 import warnings
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -47,11 +48,13 @@ class Question(NamedTuple):
     def by(self) -> list[str]:
         return self.total.by if self.total else []
 
+    def columns(self, forecaster: Any) -> dict[str, Any]:
+        has_level = self.quantiles and self.asks_for_bounds
+        level = 100 * forecaster.confidence_level if has_level else None
+        return {"level": level, "side": self.side, "quantiles": self.quantiles}
+
     def answer(self, forecaster: Any, X_df: pd.DataFrame | None) -> pd.DataFrame:
-        level = (
-            100 * forecaster.confidence_level if self.quantiles and self.asks_for_bounds else None
-        )
-        columns = {"level": level, "side": self.side, "quantiles": self.quantiles}
+        columns = self.columns(forecaster)
         if self.total:
             return forecaster.predict_total(X_df, **columns, **self.total._asdict())
         return forecaster.predict(X_df, **columns)
@@ -67,28 +70,22 @@ def run_forecast(
     report: Path | None,
     backtest_windows: int,
 ) -> None:
-    # No country's code has a dot in it.
-    holidays = Path(forecaster.holidays) if "." in (forecaster.holidays or "") else None
-    _check_outputs(output, plot, report, [source.path, *filter(None, [future, holidays])])
-    if holidays:
-        with whole_table(source._replace(path=holidays, na=None, sheet=None)) as listed:
-            times, names = listed.dates(listed.find("ds")), listed.verbatim(listed.find("holiday"))
-        forecaster.set_params(holidays=pd.DataFrame({"ds": times, "holiday": names}))
+    read_holidays(forecaster, source)
     with ExitStack() as stack:
-        reader, future_reader = stack.enter_context(whole_table(source)), None
-        if future:
-            future_source = source._replace(path=future, na=None, sheet=None)
-            future_reader = stack.enter_context(whole_table(future_source))
+        reader = stack.enter_context(whole_table(source))
+        future_reader = stack.enter_context(whole_table(beside(source, future))) if future else None
         if total := question.total:
             question = question._replace(total=_with_static(forecaster, reader, total))
-        table, X_df = _read(forecaster, reader, future_reader)
+        table, X_df = read_tables(forecaster, reader, future_reader)
         keys = {
             name: _as_typed(reader, table[name])
             for name in question.by
             if name != forecaster.id_col
         }
     with progress():
-        result = _forecast(forecaster, table, X_df, question)
+        result = answer_with_last_rows(
+            forecaster, X_df, lambda: question.answer(forecaster.fit(table), X_df)
+        )
     for name, typed in keys.items():
         result[name] = result[name].map(typed)
     seasons = " and ".join(map(str, forecaster.season_lengths_))
@@ -116,6 +113,23 @@ def run_forecast(
         note(f"Wrote {report}.")
 
 
+def beside(source: Source, path: Path) -> Source:
+    """Return another file that is written as the table is."""
+    return source._replace(path=path, na=None, sheet=None)
+
+
+def read_holidays(forecaster: Any, source: Source) -> None:
+    if path := _holiday_file(forecaster):
+        with whole_table(beside(source, path)) as listed:
+            times, names = listed.dates(listed.find("ds")), listed.verbatim(listed.find("holiday"))
+        forecaster.set_params(holidays=pd.DataFrame({"ds": times, "holiday": names}))
+
+
+def _holiday_file(forecaster: Any) -> Path | None:
+    """No country's code has a dot in it."""
+    return Path(forecaster.holidays) if "." in (forecaster.holidays or "") else None
+
+
 def _with_static(forecaster: Any, reader: Reader, total: Total) -> Total:
     """Name the --by columns as the table does, and make them static."""
     by = [reader.find(name) for name in total.by]
@@ -132,27 +146,33 @@ def _as_typed(reader: Reader, values: pd.Series) -> dict[Any, Any]:
     return dict(zip(plain_values(distinct), typed, strict=True))
 
 
-def _forecast(
-    forecaster: Any, table: pd.DataFrame, X_df: pd.DataFrame | None, question: Question
-) -> pd.DataFrame:
+def answer_with_last_rows(forecaster: Any, X_df: Any, answer: Callable[[], Any]) -> Any:
     """Without --future, use the features in the table's last rows if they reach far enough."""
     in_last_rows = forecaster.future_features if X_df is None else []
     if not in_last_rows:
-        return question.answer(forecaster.fit(table), X_df)
+        return answer()
     found = f"The last rows have no {forecaster.target_col}"
     try:
-        forecast = question.answer(forecaster.fit(table), None)
+        forecast = answer()
     except MissingFutureError as error:
         note(f"{found}, but lack {error.steps}. Not used: {first_few(in_last_rows, 20)}.")
-        forecaster.set_params(future_features=[]).fit(table.drop(columns=in_last_rows))
-        return question.answer(forecaster, None)
+        forecaster.set_params(future_features=[])
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The last rows have no")  # The note says so.
+            return answer()
     note(f"{found}, so they are the future. Known in advance: {first_few(in_last_rows, 20)}.")
     return forecast
 
 
-def _check_outputs(
-    output: Path | None, plot: Path | None, report: Path | None, inputs: list[Path]
+def check_outputs(
+    forecaster: Any,
+    source: Source,
+    future: Path | None,
+    output: Path | None,
+    plot: Path | None,
+    report: Path | None,
 ) -> None:
+    inputs = [source.path, *filter(None, [future, _holiday_file(forecaster)])]
     paths = [path for path in (output, plot, report) if path]
     for path in paths:
         check_output(path, *inputs)
@@ -165,7 +185,7 @@ def _check_outputs(
         raise ValueError(f"--plot must end in one of {', '.join(_PLOT_FORMATS)}; got {plot}.")
 
 
-def _read(
+def read_tables(
     forecaster: Any, reader: Reader, future: Reader | None
 ) -> tuple[pd.DataFrame, pd.DataFrame | None]:
     """Read both files, and give the forecaster the columns' names as they stand there."""
@@ -174,7 +194,7 @@ def _read(
     has_ids = forecaster.id_col != "unique_id" or "unique_id" in reader.names
     ids = [find(forecaster.id_col)] if has_ids else []
     static = [find(name) for name in forecaster.static_features or []]
-    table = pd.DataFrame({time: _times(reader, time), target: reader.target(target)})
+    table = pd.DataFrame({time: times_in(reader, time), target: reader.target(target)})
     for name in ids:
         table[name] = reader.verbatim(name)
     X_df, known = None, []
@@ -194,7 +214,7 @@ def _read(
     if future:
         columns = Schema.infer(table[known], True).columns
         X_df = pd.DataFrame({column.name: future.like(column) for column in columns})
-        X_df[time] = _times(future, future.find(time), after=table[time])
+        X_df[time] = times_in(future, future.find(time), after=table[time])
         for name in ids:
             X_df[name] = future.verbatim(future.find(name))
     forecaster.set_params(
@@ -204,7 +224,7 @@ def _read(
     return table, X_df
 
 
-def _times(reader: Reader, name: str, after: pd.Series | None = None) -> pd.Series:
+def times_in(reader: Reader, name: str, after: pd.Series | None = None) -> pd.Series:
     """Where days and months could be swapped, take the reading that gives a regular series."""
     cells = reader.cells.series(name)
     if len(cells) == 0:

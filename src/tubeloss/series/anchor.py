@@ -55,6 +55,9 @@ class Anchor:
     def extended(self, history: History, workers: Workers) -> "Anchor":
         return replace(self, effects=self.effects and self.effects.extended(history, workers))
 
+    def without_series(self) -> "Anchor":
+        return replace(self, effects=self.effects and self.effects.without_series())
+
     def view(self, query: Query, workers: Workers) -> Views:
         adjusted = Adjusted.of(self.effects, query)
         filled, earlier = self._filled(query.history, adjusted.sizes)

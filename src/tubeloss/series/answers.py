@@ -113,12 +113,17 @@ class ForecastAnswers(TubeEstimator):
     def _shares(self, level: Any, side: Side, quantiles: Any) -> dict[str, float]:
         """Name the columns that are asked for, each with the share of the values under it."""
         check_is_fitted(self)
-        levels = self._levels(level)
-        check_choice("side", side, SIDES)
+        levels, shares = self._check_question(level, side, quantiles)
         has_bounds = quantiles is None or level is not None
         bounds = self.fitted_.bound_shares(levels, side) if has_bounds else {}
-        shares = [] if quantiles is None else sorted(check_shares(quantiles))
         return bounds | {f"tube-q-{each * 100:g}": each for each in shares}
+
+    def _check_question(
+        self, level: Any, side: Side, quantiles: Any
+    ) -> tuple[list[float], list[float]]:
+        """Return the levels and the quantiles' shares, both as sorted fractions."""
+        check_choice("side", side, SIDES)
+        return self._levels(level), [] if quantiles is None else sorted(check_shares(quantiles))
 
     def _levels(self, level: Any) -> list[float]:
         if level is None:

@@ -63,7 +63,9 @@ class Archive(NamedTuple):
         while len(panels) > 1 and len(panels[-2].y) <= 2 * len(panels[-1].y):
             panels[-2:] = [Panel.joined(panels[-2:])]
         picks = np.fmin, np.fmax, np.fmax, np.fmin
-        both = zip(picks, self.extremes.take(np.arange(len(panel))), Extremes.of(panel), strict=True)
+        both = zip(
+            picks, self.extremes.take(np.arange(len(panel))), Extremes.of(panel), strict=True
+        )
         return Archive(panels, Extremes._make(pick(old, new) for pick, old, new in both))
 
     def values(self, series: Ints, ticks: Ints) -> Floats:

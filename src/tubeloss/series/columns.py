@@ -2,6 +2,9 @@
 
 import inspect
 import warnings
+from collections.abc import Container, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,10 +13,12 @@ import pandas as pd
 
 from tubeloss.data.inputs import as_frame, is_table
 from tubeloss.data.schema import require_columns
-from tubeloss.maths.checks import Floats
+from tubeloss.maths.checks import Floats, Ints, check_choice, first_few
 from tubeloss.series.cells import as_times, as_values, holds_time
 from tubeloss.series.clock import Clock
 from tubeloss.storage.records import stored
+
+_HELD: ContextVar[list[str] | None] = ContextVar("held_warnings", default=None)
 
 
 class ForecastWarning(UserWarning):
@@ -34,13 +39,53 @@ class Columns:
     aggregate: str | None
     missing: str | None
 
+    @property
+    def needed(self) -> list[str]:
+        return [self.time, self.target, *self.future, *self.static]
+
+    @property
+    def is_rolled_up(self) -> bool:
+        return self.freq is not None and self.aggregate is not None
+
+    def check_table(self, names: Container[str]) -> bool:
+        """Refuse wrong settings, and a table without the columns. Say whether it has ids."""
+        if self.aggregate is not None:
+            check_choice("aggregate", self.aggregate, ["sum", "mean", "first"])
+        if self.missing is not None:
+            check_choice("missing", self.missing, ["zero", "gap"])
+        if self.target in self.future + self.static:
+            raise ValueError(f"The target {self.target!r} cannot be a feature of itself.")
+        require_columns(self.needed, names)
+        if self.id != "unique_id":
+            require_columns([self.id], names)
+        return self.id in names
+
 
 def warn(message: str) -> None:
     """Give a `ForecastWarning` at the line that called into the package."""
+    if (held := _HELD.get()) is not None:
+        held.append(message)
+        return
     frame, level = inspect.currentframe(), 1
     while frame and frame.f_globals.get("__name__", "").startswith("tubeloss."):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, ForecastWarning, stacklevel=level)
+
+
+@contextmanager
+def held_warnings() -> Iterator[list[str]]:
+    """List this thread's `ForecastWarning`s instead of giving them. Filters would affect all."""
+    messages: list[str] = []
+    token = _HELD.set(messages)
+    try:
+        yield messages
+    finally:
+        _HELD.reset(token)
+
+
+def id_order(ids: list[Any]) -> Ints:
+    """Return the places that sort the ids, with numbers before text."""
+    return np.array(sorted(range(len(ids)), key=lambda i: (isinstance(ids[i], str), ids[i])), int)
 
 
 def checked_frame(df: Any, needed: list[str]) -> pd.DataFrame:
@@ -73,9 +118,17 @@ def clock_of(labels: pd.Series | None, times: pd.Index, columns: Columns) -> Clo
     return Clock.infer(times[order], series[order], find_closed_times=columns.missing != "zero")
 
 
+def warn_of_unused_columns(frame: pd.DataFrame, columns: Columns) -> None:
+    if not columns.future and (unused := columns_known_ahead(frame, columns)):
+        warn(
+            f"The last rows have no {columns.target!r}, and what they hold in "
+            f"{first_few(map(repr, unused))} is not used. Name those in future_features=."
+        )
+
+
 def columns_known_ahead(frame: pd.DataFrame, columns: Columns) -> list[str]:
     """Return the other columns that are mostly filled in the rows after the table's last value."""
-    taken = [columns.id, columns.time, columns.target, *columns.future, *columns.static]
+    taken = [columns.id, *columns.needed]
     others = [name for name in frame if name not in taken]
     if not others or not frame[columns.target].hasnans:
         return []

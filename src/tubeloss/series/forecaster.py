@@ -219,16 +219,17 @@ class TubeForecaster(ForecastAnswers):
         if self.model == "chronos":
             check_installed()
 
-    def _read(self, df: Any) -> SeriesTable:
+    def _columns(self) -> Columns:
         self._check_settings()
         future, static = (
             [names] if isinstance(names, str) else list(names or [])
             for names in (self.future_features, self.static_features)
         )
         names = self.id_col, self.time_col, self.target_col
-        table = SeriesTable.read(
-            df, Columns(*names, future, static, self.freq, self.aggregate, self.missing)
-        )
+        return Columns(*names, future, static, self.freq, self.aggregate, self.missing)
+
+    def _read(self, df: Any) -> SeriesTable:
+        table = SeriesTable.read(df, self._columns())
         refuse_far_horizon(table, self.h)
         return table
 

@@ -64,6 +64,15 @@ class ForecastModel:
         points = max(cycles, CONTEXT if self.pretrained else _REMEMBERED_POINTS)
         return min(points, LONGEST_HISTORY) + self.h
 
+    def without_series(self) -> "ForecastModel":
+        """Drop what is kept by series, so that the model can cover another table."""
+        return replace(
+            self,
+            transform=self.transform.take(np.arange(0)),
+            anchor=self.anchor.without_series(),
+            members=[member.without_series() for member in self.members],
+        )
+
     def covering(self, table: SeriesTable, workers: Workers) -> "ForecastModel":
         """Fit what is kept by series, for the table's series that are new."""
         new = np.arange(len(self.transform.units), len(table.panel))

@@ -66,6 +66,13 @@ class Panel:
         return panel
 
     @classmethod
+    def stacked(cls, panels: list["Panel"]) -> "Panel":
+        """Return a panel of all these panels' series."""
+        parts = ((each.y, each.covariates, each.lengths, each.first_ticks) for each in panels)
+        y, covariates, lengths, first_ticks = map(np.concatenate, zip(*parts, strict=True))
+        return cls(y, covariates, np.r_[0, np.cumsum(lengths)], first_ticks)
+
+    @classmethod
     def _blank(cls, first: Ints, last: Ints, n_values: int, n_covariates: int) -> "Panel":
         edges = np.r_[0, np.cumsum(np.where(last >= first, last - first + 1, 0))]
         if edges[-1] > min(_MOST_POINTS, 100 * n_values + 10_000):
@@ -78,7 +85,8 @@ class Panel:
 
     def check(self) -> None:
         ends_fit = self.edges[0] == 0 and self.edges[-1] == len(self.y) == len(self.covariates)
-        require(ends_fit and self.lengths.min() >= 0 and len(self.lengths) == len(self), "a panel")
+        lengths = self.lengths
+        require(ends_fit and (lengths >= 0).all() and len(lengths) == len(self), "a panel")
 
     def __len__(self) -> int:
         return len(self.first_ticks)

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,13 @@ from tubeloss.storage.records import require, stored
 _RESOLUTIONS = {"D": 1, "h": 1 / 24, "min": 1 / 1440, "s": 1 / 86_400, "us": 0}
 _FEWEST_GAPS = 10
 _USUAL_GAP_QUANTILE = 0.99
+
+
+class TableEdges(NamedTuple):
+    """What some series cannot tell of their table: its partial periods and largest allowance."""
+
+    cut_periods: Ints
+    sparsest: int
 
 
 @stored("rollup_source")
@@ -37,16 +44,36 @@ class Source:
     def check(self) -> None:
         require(self.allowances.shape == (len(self.ids),), "the source of a roll-up")
 
+    def cut_periods(self, times: pd.Index, periods: Clock) -> Ints:
+        """Return the first and last period of a table with these times, if they are partial."""
+        steps, ticks = (clock.ticks(times, resample=True) for clock in (self.clock, periods))
+        together = np.zeros(len(steps), int)
+        allowance = _allowances(together, steps)[0]
+        return np.unique(ticks[self._are_cut(together, allowance, (-1, 1), steps, ticks, periods)])
+
+    def sparsest(self, labels: pd.Series, times: pd.Index) -> int:
+        """Return the largest allowance of these series."""
+        steps = self.clock.ticks(times, resample=True)
+        return int(_allowances(pd.factorize(labels)[0], steps)[0].max())
+
     def partial_rows(
-        self, labels: pd.Series, times: pd.Index, periods: Clock, absent_is_zero: bool
+        self,
+        labels: pd.Series,
+        times: pd.Index,
+        periods: Clock,
+        absent_is_zero: bool,
+        edges: TableEdges | None = None,
     ) -> tuple["Source", Mask]:
-        """Return this source with what the rows add to it, and the rows of partial periods."""
+        """Return this source with what the rows add to it, and the rows of partial periods.
+
+        ``edges`` are those of a larger table, if the rows are only some of its series.
+        """
         codes, distinct = pd.factorize(labels)
         steps = self.clock.ticks(times, resample=True)
         known = pd.Index(self.ids, dtype=object).get_indexer(distinct.astype(object))
         own, gap_counts = _allowances(codes, steps)
         # A few rows do not show a new series' habits, so it may be as sparse as any other.
-        sparsest = max(own.max(), self.allowances.max(initial=0))
+        sparsest = max(own.max(), self.allowances.max(initial=edges.sparsest if edges else 0))
         earlier = np.r_[self.allowances, 0][known]
         own = np.maximum(
             own, np.where((known < 0) & (gap_counts < _FEWEST_GAPS), sparsest, earlier)
@@ -56,17 +83,13 @@ class Source:
         shared = own if len(distinct) == 1 else np.array([table])
 
         ticks = periods.ticks(times, resample=True)
-        is_partial = np.zeros(len(codes), bool)
-        for groups, allowance, sides in [
-            (together, shared, (-1, 1)),
-            # Where no row means 0, every series runs to the table's end.
-            (codes, own, (-1,) if absent_is_zero else (-1, 1)),
-        ]:
-            for side in sides:
-                edges, edge_ticks = (_outermost(each, groups, side) for each in (steps, ticks))
-                expected = self.clock.times(edges + side * (allowance + 1))
-                is_cut = periods.ticks(expected, resample=True) == edge_ticks
-                is_partial |= is_cut[groups] & (ticks == edge_ticks[groups])
+        if edges:
+            is_partial = np.isin(ticks, edges.cut_periods)
+        else:
+            is_partial = self._are_cut(together, shared, (-1, 1), steps, ticks, periods)
+        # Where no row means 0, every series runs to the table's end.
+        sides = (-1,) if absent_is_zero else (-1, 1)
+        is_partial |= self._are_cut(codes, own, sides, steps, ticks, periods)
         grown = replace(
             self,
             table_allowance=self.table_allowance if self.ids else table,
@@ -74,6 +97,24 @@ class Source:
             allowances=np.r_[self.allowances, own[known < 0]],
         )
         return grown, is_partial
+
+    def _are_cut(
+        self,
+        groups: Ints,
+        allowance: Ints,
+        sides: tuple[int, ...],
+        steps: Ints,
+        ticks: Ints,
+        periods: Clock,
+    ) -> Mask:
+        """Say which rows lie in their group's first (-1) or last (1) period, if that is partial."""
+        is_partial = np.zeros(len(groups), bool)
+        for side in sides:
+            edges, edge_ticks = (_outermost(each, groups, side) for each in (steps, ticks))
+            expected = self.clock.times(edges + side * (allowance + 1))
+            is_cut = periods.ticks(expected, resample=True) == edge_ticks
+            is_partial |= is_cut[groups] & (ticks == edge_ticks[groups])
+        return is_partial
 
 
 def _source_clock(times: pd.Index, periods: Clock) -> Clock:

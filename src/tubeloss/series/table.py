@@ -1,13 +1,13 @@
 """Between a user's long table and a panel."""
 
 from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
 from tubeloss.data.schema import Schema, require_columns
-from tubeloss.maths.checks import Floats, Ints, Mask, check_choice, first_few
+from tubeloss.maths.checks import Floats, Ints, Mask, first_few
 from tubeloss.series.cells import refuse_stray_times
 from tubeloss.series.clock import Clock
 from tubeloss.series.columns import (
@@ -15,10 +15,12 @@ from tubeloss.series.columns import (
     ForecastWarning,
     checked_frame,
     clock_of,
-    columns_known_ahead,
+    id_order,
     parsed_rows,
     warn,
+    warn_of_unused_columns,
 )
+from tubeloss.series.gaps import Gaps
 from tubeloss.series.groups import plain_values
 from tubeloss.series.panel import Panel, runs
 from tubeloss.series.rollup import Source
@@ -26,8 +28,6 @@ from tubeloss.storage.records import require, stored
 from tubeloss.wording import shown
 
 __all__ = ["Columns", "ForecastWarning", "FutureRows", "SeriesTable"]
-
-_MANY_GAPS = 0.1
 
 
 @stored("future_rows")
@@ -48,6 +48,8 @@ class SeriesTable:
     ``static`` is encoded for the learners. ``static_values`` has each column as it was given.
     """
 
+    # Whether these are only some of the table's series.
+    is_part: ClassVar[bool] = False
     columns: Columns
     clock: Clock
     future_schema: Schema | None
@@ -62,16 +64,8 @@ class SeriesTable:
 
     @classmethod
     def read(cls, df: Any, columns: Columns) -> "SeriesTable":
-        if columns.aggregate is not None:
-            check_choice("aggregate", columns.aggregate, ["sum", "mean", "first"])
-        if columns.missing is not None:
-            check_choice("missing", columns.missing, ["zero", "gap"])
-        if columns.target in columns.future + columns.static:
-            raise ValueError(f"The target {columns.target!r} cannot be a feature of itself.")
-        whole = checked_frame(df, [columns.time, columns.target, *columns.future, *columns.static])
-        has_ids = columns.id in whole
-        if not has_ids and columns.id != "unique_id":
-            require_columns([columns.id], whole.columns)
+        whole = checked_frame(df, columns.needed)
+        has_ids = columns.check_table(whole.columns)
         frame, times, y = parsed_rows(whole, columns)
         has_value = ~np.isnan(y)
         refuse_stray_times(times[has_value])
@@ -81,18 +75,28 @@ class SeriesTable:
             Schema.infer(frame.loc[on_grid, names], True) if names else None
             for names in (columns.future, columns.static)
         )
-        nothing = np.empty(0, int)
-        panel = Panel.of(0, nothing, nothing, np.empty(0), _encode(future, frame[:0]))
-        empty = cls(columns, clock, future, static, has_ids, [], _encode(static, frame[:0]), panel)
-        empty = replace(empty, static_values={name: [] for name in columns.static})
-        table = empty._with_rows(frame, times, y)
-        table._check_gaps()
-        if not columns.future and (unused := columns_known_ahead(whole, columns)):
-            warn(
-                f"The last rows have no {columns.target!r}, and what they hold in "
-                f"{first_few(map(repr, unused))} is not used. Name those in future_features=."
-            )
+        table = cls.empty(columns, clock, future, static, has_ids)._with_rows(frame, times, y)
+        Gaps.of(table.panel, table.name).check(columns.missing)
+        warn_of_unused_columns(whole, columns)
         return table
+
+    @staticmethod
+    def empty(
+        columns: Columns, clock: Clock, future: Schema | None, static: Schema | None, has_ids: bool
+    ) -> "SeriesTable":
+        nothing = np.empty(0, int)
+        covariates, statics = (
+            np.empty((0, len(schema.categorical) if schema else 0), np.float32)
+            for schema in (future, static)
+        )
+        panel = Panel.of(0, nothing, nothing, np.empty(0), covariates)
+        table = SeriesTable(columns, clock, future, static, has_ids, [], statics, panel)
+        return replace(table, static_values={name: [] for name in columns.static})
+
+    def emptied(self) -> "SeriesTable":
+        """Return a table that reads rows as this one does, and has no series."""
+        schemas = self.future_schema, self.static_schema
+        return self.empty(self.columns, self.clock, *schemas, self.has_ids)
 
     def check(self) -> None:
         by_series: list[Any] = [self.static, self.panel, *self.static_values.values()]
@@ -135,14 +139,14 @@ class SeriesTable:
                 f"{first_few(map(repr, labels[series < 0].drop_duplicates()))}."
             )
         ticks = self.clock.ticks(times, resample=self.columns.freq is not None)
-        steps = ticks - self.panel.last_ticks[series]
+        steps = ticks - np.r_[self.panel.last_ticks, 0][series]
         used = (series >= 0) & (steps > 0) & (steps <= (h or np.inf))
         frame, series, ticks = frame[used], series[used], ticks[used]
         for row, column in np.argwhere(frame[self.columns.future].isna().to_numpy())[:1]:
             where = self.name(series[row], ticks[row])
             raise ValueError(f"X_df has no {self.columns.future[column]!r} for {where}.")
         series, ticks, _, encoded = self._one_per_tick(
-            series, ticks, np.zeros(len(frame)), self.future_schema.encode(frame)
+            series, ticks, np.zeros(len(frame)), self._encode(self.future_schema, frame)
         )
         return FutureRows(series, ticks, encoded)
 
@@ -181,13 +185,10 @@ class SeriesTable:
     ) -> tuple["SeriesTable", Floats]:
         """Blank the values of a roll-up's first and last periods, where rows are lacking."""
         columns, rows = self.columns, np.flatnonzero(~np.isnan(y))
-        if columns.freq is None or columns.aggregate is None:
+        if not columns.is_rolled_up:
             return self, y
         labels, times = self._labels(frame.iloc[rows]), times[rows]
-        source = self.source or Source.infer(times, self.clock)
-        source, is_partial = source.partial_rows(
-            labels, times, self.clock, columns.missing == "zero"
-        )
+        source, is_partial = self._partial_rows(labels, times)
         if is_partial.any():
             ticks = self.clock.ticks(times[is_partial], resample=True)
             periods = first_few(
@@ -195,7 +196,7 @@ class SeriesTable:
                 + (f" (series {first_few(map(repr, ids.unique().tolist()), 3)})" * self.has_ids)
                 for tick, ids in labels[is_partial].groupby(ticks)
             )
-            if is_partial.all() and not self.ids:
+            if is_partial.all() and not (self.ids or self.is_part):
                 raise ValueError(
                     f"The rows cover no whole period of freq, only parts of {periods}."
                 )
@@ -205,20 +206,22 @@ class SeriesTable:
             y[rows[is_partial]] = np.nan
         return replace(self, source=source), y
 
+    def _partial_rows(self, labels: pd.Series, times: pd.Index) -> tuple[Source, Mask]:
+        source = self.source or Source.infer(times, self.clock)
+        return source.partial_rows(labels, times, self.clock, self.columns.missing == "zero")
+
     def _with_history(self, frame: pd.DataFrame, times: pd.Index, y: Floats) -> "SeriesTable":
         columns, labels = self.columns, self._labels(frame)
         known = pd.Index(self.ids, dtype=object)
         distinct = pd.Index(pd.unique(labels[~np.isnan(y)]).tolist(), dtype=object)
-        new = sorted(
-            distinct[known.get_indexer(distinct) < 0], key=lambda i: (isinstance(i, str), i)
-        )
-        table = replace(self, ids=self.ids + new)
+        new = distinct[known.get_indexer(distinct) < 0]
+        table = replace(self, ids=self.ids + new[id_order(new.tolist())].tolist())
         series = table.series_of(labels)
         ticks = self.clock.ticks(times, resample=columns.freq is not None)
         table = table._with_static(frame, series, len(self.ids))
         kept = series >= 0
         rows = table._one_per_tick(
-            series[kept], ticks[kept], y[kept], _encode(self.future_schema, frame)[kept]
+            series[kept], ticks[kept], y[kept], self._encode(self.future_schema, frame)[kept]
         )
         table._refuse_old(rows[0], rows[1], self.panel)
         is_value = ~np.isnan(rows[2])
@@ -280,7 +283,7 @@ class SeriesTable:
             )
         new = by_series.first()
         values = {name: old + plain_values(new[name]) for name, old in self.static_values.items()}
-        static = np.vstack([self.static, self.static_schema.encode(new)])
+        static = np.vstack([self.static, self._encode(self.static_schema, new)])
         return replace(self, static=static, static_values=values)
 
     def _one_per_tick(
@@ -316,24 +319,10 @@ class SeriesTable:
                 "last value. update takes new observations only."
             )
 
-    def _check_gaps(self) -> None:
-        panel = self.panel
-        gaps, y = np.flatnonzero(np.isnan(panel.y)), panel.y[panel.observed]
-        if len(gaps) == 0:
-            return
-        first = self.name(panel.series[gaps[0]], panel.ticks(gaps[:1])[0])
-        found = f"{len(gaps):,} of {len(panel.y):,} steps have no value, the first in {first}"
-        are_counts = y.min() > 0 and (y == y.round()).all()
-        if self.columns.missing is None and are_counts and len(gaps) > _MANY_GAPS * len(panel.y):
-            raise ValueError(
-                f"{found}. The values are counts and none is 0, so those steps may mean 0. "
-                "Choose missing='zero' or missing='gap' (--missing)."
-            )
-        warn(f"{found}. They are treated as gaps.")
-
-
-def _encode(schema: Schema | None, frame: pd.DataFrame) -> Floats:
-    return schema.encode(frame) if schema else np.empty((len(frame), 0), np.float32)
+    def _encode(self, schema: Schema | None, frame: pd.DataFrame) -> Floats:
+        if schema is None:
+            return np.empty((len(frame), 0), np.float32)
+        return schema.encode(frame, warn=not self.is_part)
 
 
 def _with_zeros(panel: Panel, starts: Ints, end: int, series: Ints, ticks: Ints) -> Panel:

@@ -92,7 +92,8 @@ def _replay(
     table: SeriesTable, options: ForecastOptions, seasons: list[int], rng: np.random.Generator
 ) -> Replay:
     panel = table.panel
-    ends = table.clock.times(np.array([panel.first_ticks.min(), panel.last_ticks.max()]))
+    # Tick 0 is the table's first time, also if these series are a sample of it.
+    ends = table.clock.times(np.array([panel.first_ticks.min(initial=0), panel.last_ticks.max()]))
     holidays = Holidays.read(options.holidays, ends)
     return replay_of(table, options.h, seasons, holidays, EFFORTS[options.preset], rng)
 

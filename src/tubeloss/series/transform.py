@@ -67,12 +67,15 @@ def _evidence(panel: Panel, lag: int) -> tuple[Floats, Floats, Floats]:
     units, counts = np.zeros((2, len(panel)))
     costs = np.zeros((len(panel), len(_KNEES)))
     panel = panel.latest(np.arange(len(panel)), _MOST_POINTS)
-    for series, positions, is_inside in panel.blocks(200_000):
+    # A series is judged by its own length, and not by that of others in its block.
+    has_seasons = (panel.lengths > 3 * lag) & (lag > 1)
+    blocks = [*panel.blocks(200_000, has_seasons), *panel.blocks(200_000, ~has_seasons)]
+    for series, positions, is_inside in blocks:
         is_size = is_inside & (np.abs(panel.y[positions]) > 0)
         y = np.where(is_size, panel.y[positions], 0)
         units[series] = np.abs(y).sum(axis=1) / np.maximum(is_size.sum(axis=1), 1)
         y = y / np.where(units[series] > 0, units[series], 1)[:, None]
-        lags = [1, lag] if 1 < lag < y.shape[1] / 3 else [1]
+        lags = [1, lag] if has_seasons[series[0]] else [1]
         is_pair = is_size[:, lags[-1] :].copy()
         for each in lags:
             is_pair &= is_size[:, lags[-1] - each : -each]

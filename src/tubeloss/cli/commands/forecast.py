@@ -8,6 +8,7 @@ import typer
 
 from tubeloss.cli.options import (
     Aggregate,
+    Cluster,
     DateFormat,
     Decimal,
     Encoding,
@@ -18,11 +19,13 @@ from tubeloss.cli.options import (
     MissingValues,
     Output,
     Report,
+    Scheduler,
     Seed,
     Sheet,
     Side,
     Source,
     Table,
+    Workers,
     check_level,
     check_levels,
 )
@@ -116,6 +119,8 @@ def forecast(
     ] = ForecastPreset.default,
     seed: Seed = 0,
     jobs: Jobs = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
     encoding: Encoding = None,
     decimal: Decimal = None,
     date_format: DateFormat = None,
@@ -127,8 +132,15 @@ def forecast(
         raise typer.BadParameter("--steps, --over and --by go with --total.")
     if steps and steps > horizon:
         raise typer.BadParameter(f"--steps must be at most --horizon, {horizon}.")
+    cluster = Cluster.if_asked(scheduler, workers)
+    local = {"--total": total, "--plot": plot, "--report": report, "--backtest": backtest}
+    if cluster and (refused := [name for name, is_given in local.items() if is_given]):
+        raise typer.BadParameter(
+            f"--workers and --scheduler cannot go with {' or '.join(refused)}, for which one "
+            "process must hold all series."
+        )
     from tubeloss import TubeForecaster
-    from tubeloss.cli.forecast import Question, Total, run_forecast
+    from tubeloss.cli.forecast import Question, Total, check_outputs, run_forecast
 
     forecaster = TubeForecaster(
         horizon,
@@ -154,5 +166,11 @@ def forecast(
         level is not None or side != Side.both,
         Total(steps, (over or Over.steps).value, by or []) if total else None,
     )
-    windows = windows if backtest or report else 0
-    run_forecast(forecaster, source, question, future, output, plot, report, windows)
+    check_outputs(forecaster, source, future, output, plot, report)
+    if cluster:
+        from tubeloss.cli.forecast_cluster import run_forecast_on
+
+        run_forecast_on(cluster, forecaster, source, question, future, output)
+    else:
+        windows = windows if backtest or report else 0
+        run_forecast(forecaster, source, question, future, output, plot, report, windows)

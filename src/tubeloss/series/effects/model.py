@@ -63,6 +63,9 @@ class Effects:
             slopes=np.vstack([self.slopes, slopes]),
         )
 
+    def without_series(self) -> "Effects":
+        return replace(self, centres=self.centres[:0], slopes=self.slopes[:0, :1])
+
     def of(self, query: Query) -> tuple[Floats, Floats]:
         """Return the effects on the history, (refits, positions), and on the steps."""
         history, series, ticks = query.history, query.series, query.ticks
@@ -150,5 +153,5 @@ def fit_effects(
         return slopes
 
     slopes = np.stack(workers.map(refit, replay.spared), axis=1)
-    empty = Effects(curves, terms, seasons, kept, prior, centres[:0], slopes[:0, :1])
-    return empty, replace(empty, centres=centres, slopes=slopes)
+    refits = Effects(curves, terms, seasons, kept, prior, centres, slopes)
+    return refits.without_series(), refits

@@ -30,6 +30,9 @@ class Linear:
     def extended(self, history: History, workers: Workers) -> "Linear":
         return self
 
+    def without_series(self) -> "Linear":
+        return self
+
     def forecast(self, reading: Reading, workers: Workers) -> list[Floats]:
         start = mixed(reading.earlier, self.weights)
         start = start + _rivals(reading, start) @ self.on_rivals[:, 0].astype(np.float32)

@@ -40,6 +40,9 @@ class Member(Protocol):
     def extended(self, history: History, workers: Workers, /) -> "Member":
         """Return the member, ready for these further series too."""
 
+    def without_series(self) -> "Member":
+        """Return the member without what it keeps for each series."""
+
     def forecast(self, reading: Reading, workers: Workers, /) -> list[Floats]:
         """Return one forecast or several, always as many."""
 

@@ -31,6 +31,9 @@ class SharedSeason:
     def extended(self, history: History, workers: Workers) -> "SharedSeason":
         return replace(self, effects=self.effects and self.effects.extended(history, workers))
 
+    def without_series(self) -> "SharedSeason":
+        return replace(self, effects=self.effects and self.effects.without_series())
+
     def forecast(self, reading: Reading, workers: Workers) -> list[Floats]:
         query = reading.query
         adjusted, effect, ends = Adjusted.of(self.effects, query)

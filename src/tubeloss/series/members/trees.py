@@ -32,6 +32,9 @@ class TreeMember:
     def extended(self, history: History, workers: Workers) -> "TreeMember":
         return self
 
+    def without_series(self) -> "TreeMember":
+        return self
+
     def forecast(self, reading: Reading, workers: Workers) -> list[Floats]:
         start, unit, X = _problem(reading, self.weights)
         return [start + unit * workers.map_rows(self.forest.predict, X).reshape(start.shape)]

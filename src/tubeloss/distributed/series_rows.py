@@ -1,0 +1,69 @@
+"""Passes over a long Dask table whose series may have their rows anywhere."""
+
+from collections.abc import Callable
+from typing import Any
+
+import dask
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+from distributed import Client
+
+from tubeloss.data.inputs import as_frame
+from tubeloss.distributed.cluster import results
+from tubeloss.series.columns import Columns
+from tubeloss.series.parts import Census, draws_of
+
+_DRAW, _PLACE = "tubeloss draw", "tubeloss place"
+_JOINED_AT_ONCE = 16
+
+
+def selected(frame: dd.DataFrame, names: list[str]) -> dd.DataFrame:
+    return frame[[column for column in frame.columns if str(column) in names]]
+
+
+def census_of(client: Client, frame: dd.DataFrame, columns: Columns) -> Census:
+    parts = _each(frame, lambda rows: Census.of(as_frame(rows), columns))
+    while len(parts) > 1:
+        starts = range(0, len(parts), _JOINED_AT_ONCE)
+        parts = [dask.delayed(Census.joined)(parts[i : i + _JOINED_AT_ONCE]) for i in starts]
+    census: Census = results(client, client.compute(parts))[0]
+    return census
+
+
+def rows_up_to(client: Client, frame: dd.DataFrame, id_col: str, draw: float) -> pd.DataFrame:
+    """Fetch all rows of the series with at most this draw."""
+
+    def drawn(rows: pd.DataFrame) -> pd.DataFrame:
+        rows = as_frame(rows)
+        rows = rows[draws_of(rows, id_col) <= draw]
+        categories = rows.select_dtypes("category").items()
+        return rows.assign(
+            **{str(n): cells.cat.remove_unused_categories() for n, cells in categories}
+        )
+
+    parts = [part for part in results(client, client.compute(_each(frame, drawn))) if len(part)]
+    # Partitions may differ in their categories, and would then be joined as plain values.
+    labels = dict.fromkeys(parts[0].select_dtypes("category"), "category")
+    return pd.concat(parts).astype(labels)
+
+
+def by_series(frame: dd.DataFrame, id_col: str, count: int) -> dd.DataFrame:
+    """Bring each series' rows into one partition, which is the same for any table."""
+    meta = _tagged(frame._meta, id_col)
+    tagged = frame.map_partitions(_tagged, id_col, meta=meta, enforce_metadata=False)
+    return tagged.shuffle(_DRAW, npartitions=count)
+
+
+def in_order(rows: pd.DataFrame) -> pd.DataFrame:
+    """Give a partition of `by_series` its table's order again, as ``aggregate="first"`` needs."""
+    return rows.sort_values(_PLACE, kind="stable").drop(columns=[_DRAW, _PLACE])
+
+
+def _tagged(rows: pd.DataFrame, id_col: str, partition_info: Any = None) -> pd.DataFrame:
+    rows, first = as_frame(rows), partition_info["number"] << 32 if partition_info else 0
+    return rows.assign(**{_DRAW: draws_of(rows, id_col), _PLACE: first + np.arange(len(rows))})
+
+
+def _each(frame: dd.DataFrame, task: Callable[[pd.DataFrame], Any]) -> list[Any]:
+    return [dask.delayed(task)(part) for part in frame.to_delayed()]
