@@ -5,6 +5,7 @@ from tubeloss.extras import needs_extra
 with needs_extra("dask"):
     from tubeloss.distributed.cluster import ClusterError
     from tubeloss.distributed.fitting import fit
+    from tubeloss.distributed.forecasting import forecast
     from tubeloss.distributed.prediction import predict
 
-__all__ = ["ClusterError", "fit", "predict"]
+__all__ = ["ClusterError", "fit", "forecast", "predict"]
