@@ -10,7 +10,7 @@ from benchmarks.pages import fill, machine, markdown
 from tubeloss import TubeForecaster
 
 H, STEPS = 24, 9
-CASES = [(count, length) for count in (3, 100) for length in (200, 2000, 20_000, 100_000)]
+CASES = [(count, length) for count in (3, 100) for length in (200, 3000, 20_000, 100_000)]
 
 
 def hourly(count, length):
@@ -33,7 +33,6 @@ def milliseconds(call, *arguments):
 
 
 def trial(count, length):
-    """One model serves all lengths, so that only the history differs."""
     table = hourly(count, length + STEPS)
     is_new = table["ds"] > table["ds"].iloc[length - 1]
     model = TubeForecaster(H, n_jobs=1, random_state=0).fit(table[~is_new])

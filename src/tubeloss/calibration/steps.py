@@ -21,6 +21,8 @@ _ERRORS_FOR_SKEW = 60
 _TAIL_ERRORS_FOR_SHAPE, _TAIL_ERRORS_FOR_STEP = 2, 25
 # A miss widens a step's intervals by about this share, and 19 hits at 95% undo that.
 _ADAPTATION = 0.08
+# The errors of many series at one time move a stretch up to this many times as fast as one's.
+_MOST_PACE = 8
 _MOST_STRETCH = np.log(30)
 # The largest recent error, which no stretch need pass, fades by this share at each time.
 _FADING = 0.03
@@ -72,6 +74,10 @@ class StepCalibrator:
     def check(self) -> None:
         require(self.quantiles.shape == (len(self.stretch), len(_KNOTS)), "a calibration")
 
+    @property
+    def errors_for_full_pace(self) -> int:
+        return int(_MOST_PACE**2 * self.overlap.max())
+
     def tails(self, level: float) -> tuple[float, float]:
         """Return the shares of the values that lie under each bound."""
         return (1 - level) * self.share_below, 1 - (1 - level) * (1 - self.share_below)
@@ -82,10 +88,16 @@ class StepCalibrator:
 
     def score_at(self, share: Floats, stretch: Floats | float = 0.0) -> Floats:
         """Return each step's quantile. ``share`` and ``stretch`` have the steps last, if any."""
-        place = (np.clip(ndtri(np.clip(share, 0, 1)), -_REACH, _REACH) + _REACH) / _SPACING
-        knot, steps = np.minimum(place.astype(int), len(_KNOTS) - 2), np.arange(len(self.stretch))
-        low, high = self.quantiles[steps, knot], self.quantiles[steps, knot + 1]
-        return self._middle + (low + (place - knot) * (high - low) - self._middle) * np.exp(stretch)
+        return self.score_at_normal(ndtri(np.clip(share, 0, 1)), stretch)
+
+    def score_at_normal(self, deviations: Floats, stretch: Floats | float = 0.0) -> Floats:
+        """Return `score_at` the shares that lie under these deviations of a normal variable."""
+        place = (np.clip(deviations, -_REACH, _REACH) + _REACH) / _SPACING
+        knot, steps = place.astype(int), np.arange(len(self.stretch))
+        cells, distances = knot + steps * len(_KNOTS), self.quantiles - self._middle[:, None]
+        slopes = np.diff(distances, append=distances[:, -1:])
+        distance = distances.take(cells) + (place - knot) * slopes.take(cells)
+        return self._middle + distance * np.exp(stretch)
 
     def stretch_needed(self, scores: Floats, level: float) -> Floats:
         """Return the factor by which each interval would just have held its score."""
@@ -110,7 +122,7 @@ class StepCalibrator:
             misses = (sizes[at] > stretches[-1][steps[at]]) - (1 - level)
             count = np.maximum(np.bincount(steps[at], minlength=h), 1)
             # Many series give surer evidence than one, and overlapping errors weaker.
-            pace = _ADAPTATION * np.minimum(np.sqrt(count / self.overlap), 8) / count
+            pace = _ADAPTATION * np.minimum(np.sqrt(count / self.overlap), _MOST_PACE) / count
             moved = stretches[-1] + pace * np.bincount(steps[at], misses, h)
             peak = peak * (1 - _FADING)
             np.maximum.at(peak, steps[at], np.minimum(sizes[at], _MOST_STRETCH))

@@ -88,6 +88,14 @@ def id_order(ids: list[Any]) -> Ints:
     return np.array(sorted(range(len(ids)), key=lambda i: (isinstance(ids[i], str), ids[i])), int)
 
 
+def series_order(series: Ints, times: Ints) -> Ints | slice:
+    """Return what sorts rows by series and time, and keeps the order of equal ones."""
+    is_next = (series[1:] == series[:-1]) & (times[1:] >= times[:-1])
+    if (is_next | (series[1:] > series[:-1])).all():
+        return slice(None)
+    return np.lexsort((times, series))
+
+
 def checked_frame(df: Any, needed: list[str]) -> pd.DataFrame:
     if not is_table(df):
         raise ValueError(f"The series must come as a data frame; got {type(df).__name__}.")
@@ -114,7 +122,7 @@ def clock_of(labels: pd.Series | None, times: pd.Index, columns: Columns) -> Clo
     if columns.freq is not None:
         return Clock.at(columns.freq, times)
     series = np.zeros(len(times), int) if labels is None else pd.factorize(labels)[0]
-    order = np.lexsort((np.asarray(times.astype("int64")), series))
+    order = series_order(series, np.asarray(times.astype("int64")))
     return Clock.infer(times[order], series[order], find_closed_times=columns.missing != "zero")
 
 

@@ -1,6 +1,6 @@
 """Draw normal scores for the steps of many series, which go together as their errors have."""
 
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from tubeloss.series.past_errors import PastErrors, Traits
 _DOUBT, _REPLAYED, _OWN, _SHARED = range(4)
 # Past errors as they were count for half once there are this many more dates than series.
 _SPARE_DATES = 5
+# Values of the shared paths that are kept for the next series.
+_KEPT_VALUES = 5_000_000
 
 
 class Copula:
@@ -39,6 +41,7 @@ class Copula:
         # Rounded, so that many series can use one matrix.
         self._loadings = np.interp(traits.size, dependence.sizes, dependence.loadings).round(1)
         self._own_root = cache(self._root_of_own_part)
+        self._kept_path = lru_cache(_KEPT_VALUES // (n_paths * self._h) + 2)(self._shared_path)
         shared = [dependence.shared[0] + bias**2, *dependence.shared[1:]]
         # Lower triangular, so that a step takes the shocks of its own date and of earlier ones.
         self._shared_roots, self._shared = np.linalg.cholesky(shared), np.sum(shared, axis=0)
@@ -50,12 +53,11 @@ class Copula:
 
     def scores(self, rows: Ints) -> Floats:
         """Return standard normal scores for these of the forecasts, (paths, rows, h)."""
-        shared_path = cache(self._shared_path)
         result = np.empty((self._n_paths, len(rows), self._h))
         for place, row in enumerate(rows):
             series, loading = self._series[row], self._loadings[row]
             shared = sum(
-                shared_path(part, groups[series], self._lags[row])
+                self._kept_path(part, groups[series], self._lags[row])
                 for part, groups in enumerate(self._dependence.groupings)
             )
             root = self._own_root(self._kinds[row], loading)

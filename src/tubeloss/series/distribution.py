@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import ndtr, ndtri
 
 from tubeloss.calibration.limits import resolve_limits
 from tubeloss.calibration.steps import signed_scores
@@ -110,7 +110,22 @@ class Distribution(NamedTuple):
             result = negative + np.where(over > 0, np.maximum(self.size_at(score_at(over)), 0), 0)
         else:
             result = self.size_at(score_at(np.array(share)))
-        return self._if_varied(np.where(self.habits.is_whole, result.round() + 0.0, result))
+        return self._as_usual(result)
+
+    def draws(self, deviations: Floats, score_at_normal: ScoreQuantile, limits: Any) -> Floats:
+        """Return the quantiles at these normal deviations, within the limits.
+
+        There are many, so this skips the parts of `quantile` that cannot matter.
+        """
+        if not self.zero_chance.any():
+            return self.within(limits, self._as_usual(self.size_at(score_at_normal(deviations))))
+        shares = ndtr(deviations)
+        if np.min(self._ends(limits)[0]) < 0:
+            values = self.quantile(shares, lambda each: score_at_normal(ndtri(each.clip(0, 1))))
+            return self.within(limits, values)
+        over = ((shares - self.zero_chance) / np.maximum(1 - self.zero_chance, 1e-12)).clip(0, 1)
+        sizes = self.size_at(score_at_normal(ndtri(over)))
+        return self.within(limits, self._as_usual(np.where(over > 0, sizes, 0)))
 
     def mean(self, score_at: ScoreQuantile) -> Floats:
         """Return the value to expect. Rare extremes, which one history cannot weigh, are left out.
@@ -125,8 +140,7 @@ class Distribution(NamedTuple):
 
     def within(self, limits: Any, values: Floats) -> Floats:
         """Clip values to the ``limits`` setting. "auto" is each series' own floor."""
-        ends = (self.habits.floor, np.inf) if isinstance(limits, str) else resolve_limits(limits, 0)
-        return np.clip(values, *ends)
+        return np.clip(values, *self._ends(limits))
 
     @classmethod
     def joined(cls, chunks: list["Distribution"]) -> "Distribution":
@@ -153,6 +167,15 @@ class Distribution(NamedTuple):
 
     def size_at(self, score: Floats) -> Floats:
         return self.scale.values(self._error(score))
+
+    def _ends(self, limits: Any) -> tuple[Any, Any]:
+        return (self.habits.floor, np.inf) if isinstance(limits, str) else resolve_limits(limits, 0)
+
+    def _as_usual(self, values: Floats) -> Floats:
+        """Round the values of counts, and keep a series that has never varied where it is."""
+        if self.habits.is_whole.any():
+            values = np.where(self.habits.is_whole, values.round() + 0.0, values)
+        return self._if_varied(values)
 
     def _if_varied(self, values: Floats) -> Floats:
         # An item that has not sold yet may still, as often as such items have.

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.series.archive import Archive, Extremes
@@ -12,6 +13,7 @@ from tubeloss.series.clock import Clock
 from tubeloss.series.effort import LONGEST_HISTORY
 from tubeloss.series.holiday_calendar import Holidays, day_numbers
 from tubeloss.series.panel import Panel
+from tubeloss.series.running import running_sum
 from tubeloss.series.table import SeriesTable
 from tubeloss.series.transform import Transform
 
@@ -122,6 +124,11 @@ class Query(NamedTuple):
         """What followed each origin, with NaN where that is not known."""
         return self.history.panel.ahead(self.history.panel.y, self.origins, self.h)
 
+    @property
+    def _is_at_ends(self) -> bool:
+        """Whether each series has one origin, its last point. No running total is needed then."""
+        return np.array_equal(self.origins, self.history.panel.edges[1:] - 1)
+
     def take(self, index: Any) -> "Query":
         return Query(self.history, self.origins[index], self.covariates[index], self.folds[index])
 
@@ -131,15 +138,37 @@ class Query(NamedTuple):
         ``earlier`` is each series' own before its ``values`` begin, or NaN.
         """
         panel = self.history.panel
-        if np.array_equal(self.origins, panel.edges[1:] - 1):
+        if self._is_at_ends:
             return pick(pick.reduceat(values, panel.edges[:-1]), earlier)[:, None]
         result = np.empty(len(values))
         for _, positions, is_inside in panel.blocks(1_000_000):
             result[positions[is_inside]] = pick.accumulate(values[positions], axis=1)[is_inside]
         return pick(result[self.origins], earlier[self.series])[:, None]
 
+    def fading_counts(self, flags: Mask, gains: tuple[float, ...]) -> Floats:
+        """Count the flags so far, forgetting a share at each step: (gains, origins, 1)."""
+        panel, result = self.history.panel, np.empty((len(gains), len(self.origins), 1))
+        for series, positions, is_inside in panel.blocks(200_000):
+            if self._is_at_ends:
+                ages = np.arange(positions.shape[1])
+                backward = flags.take(self.origins[series, None] - ages, mode="clip") & is_inside
+                result[:, series, 0] = (
+                    np.maximum(np.subtract(1, gains)[:, None] ** ages, 1e-30) @ backward.T
+                )
+                continue
+            rows = np.flatnonzero(np.isin(self.series, series))
+            place = (
+                pd.Index(series).get_indexer(self.series[rows]),
+                panel.history(self.origins[rows]) - 1,
+            )
+            values = flags[positions] + 1e-20  # It keeps the sums from slow, denormal numbers.
+            result[:, rows, 0] = [running_sum(values, gain)[place] for gain in gains]
+        return result
+
     def n_known(self, values: Floats, last: int = 2**62) -> Ints:
         """Count the values that are not NaN up to each origin, in all or among the ``last``."""
+        if self._is_at_ends and not np.isnan(values).any():
+            return self.history.panel.lengths.clip(max=last)
         known, reach = (
             np.r_[0, np.cumsum(~np.isnan(values))],
             self.history.panel.history(self.origins),

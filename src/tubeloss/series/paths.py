@@ -17,7 +17,7 @@ from tubeloss.threads import Workers
 
 _MOST_ROWS = 100_000_000
 # Values that one thread holds at a time.
-_CHUNK_VALUES = 200_000
+_CHUNK_VALUES = 60_000
 _BIAS_CASES = 10_000
 
 
@@ -77,9 +77,8 @@ class Paths:
 
     def _draw(self, rows: Ints) -> Floats:
         forecast, calibrator = self._forecast.take(rows), self._state.calibrator
-        score_at = partial(calibrator.score_at, stretch=calibrator.stretch)
-        values = forecast.quantile(ndtr(self._copula.scores(rows)), score_at)
-        return forecast.within(self._limits, values)
+        score_at_normal = partial(calibrator.score_at_normal, stretch=calibrator.stretch)
+        return forecast.draws(self._copula.scores(rows), score_at_normal, self._limits)
 
     def _bias(self) -> float:
         """Return how far the points lie from their distributions' means, in deviations.

@@ -14,11 +14,14 @@ from tubeloss.series.archive import with_archive
 from tubeloss.series.dependence import Dependence
 from tubeloss.series.distribution import Distribution, evidence
 from tubeloss.series.model import ForecastModel
-from tubeloss.series.panel import runs
+from tubeloss.series.panel import Panel, runs
 from tubeloss.series.past_errors import past_errors
 from tubeloss.series.table import SeriesTable
 from tubeloss.storage.records import stored
 from tubeloss.threads import Workers
+
+# The calibration learns as surely from this many forecasts of one date as from more.
+_SCORED_SERIES = 1000
 
 
 @stored("forecast_history")
@@ -57,7 +60,7 @@ class ForecastState:
         firsts = np.maximum(seen_until - h + 1, panel.first_ticks)
         counts = np.where(panel.last_ticks > seen_until, panel.last_ticks - firsts, 0)
         origins = runs(panel.edges[1:] - 1 - counts, counts)
-        origins = origins[~np.isnan(panel.y[origins])]
+        origins = self._worth_scoring(panel, origins[~np.isnan(panel.y[origins])])
         targets = panel.ticks(origins)[:, None] + np.arange(1, h + 1)
         scores: Floats = np.empty(targets.shape)
         # Chronos-2 is too slow for this many origins, and its scores are as large as our own.
@@ -68,6 +71,14 @@ class ForecastState:
         scores[targets <= seen_until[panel.series[origins], None]] = np.nan
         calibrator, when, stretches = self.calibrator.adapted(scores, targets, self.level)
         return replace(self, table=table, model=model, calibrator=calibrator), when, stretches
+
+    def _worth_scoring(self, panel: Panel, origins: Ints) -> Ints:
+        """Keep enough origins of each date, from the same series at each."""
+        most = max(_SCORED_SERIES, self.calibrator.errors_for_full_pace)
+        if len(panel) <= most:
+            return origins
+        lots = np.random.default_rng(0).random(len(panel))[panel.series[origins]]
+        return origins[pd.Series(lots).groupby(panel.ticks(origins)).rank().to_numpy() <= most]
 
     def bound_shares(self, levels: list[float], side: Side = "both") -> dict[str, float]:
         """Return Nixtla's name for each bound, and the share of the values that lie under it."""

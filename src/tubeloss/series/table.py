@@ -17,6 +17,7 @@ from tubeloss.series.columns import (
     clock_of,
     id_order,
     parsed_rows,
+    series_order,
     warn,
     warn_of_unused_columns,
 )
@@ -289,7 +290,7 @@ class SeriesTable:
     def _one_per_tick(
         self, series: Ints, ticks: Ints, y: Floats, covariates: Floats
     ) -> tuple[Ints, Ints, Floats, Floats]:
-        order = np.lexsort((ticks, series))
+        order = series_order(series, ticks)
         series, ticks, y, covariates = series[order], ticks[order], y[order], covariates[order]
         is_first = np.r_[True, (np.diff(series) != 0) | (np.diff(ticks) != 0)][: len(y)]
         if is_first.all():

@@ -13,7 +13,6 @@ from tubeloss.learners.plans import Boosting
 from tubeloss.maths.checks import Floats
 from tubeloss.series.history import Query
 from tubeloss.series.replay import Replay
-from tubeloss.series.running import running_sum
 from tubeloss.storage.records import stored
 from tubeloss.threads import Workers
 
@@ -110,12 +109,7 @@ def _features(
     history, steps = query.history, np.arange(1, query.h + 1)
     panel = history.panel
     is_zero = np.where(np.isnan(panel.y), np.nan, panel.y == 0)
-    totals = np.empty((len(_GAINS), 2, len(is_zero)), np.float32)
-    for _, positions, is_inside in panel.blocks(200_000):
-        both = np.array([is_zero[positions] == 1, is_zero[positions] >= 0]) + 1e-20
-        for i, gain in enumerate(_GAINS):
-            totals[i][:, positions[is_inside]] = running_sum(both, gain)[:, is_inside]
-    zeros, counts = np.moveaxis(totals[..., query.origins, None], 1, 0).astype(float)
+    zeros, counts = (query.fading_counts(each, _GAINS) for each in (is_zero == 1, is_zero >= 0))
     overall = (zeros[-1] + share) / (counts[-1] + 1)
     shares = (zeros + overall) / (counts + 1)
 
