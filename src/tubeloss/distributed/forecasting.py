@@ -85,7 +85,7 @@ def forecast(
     fitted: ForecastState | None = getattr(forecaster, "fitted_", None)
     columns = fitted.table.columns if fitted else forecaster._columns()
     h = fitted.model.h if fitted else forecaster.h
-    has_ids = _check_columns(frame, columns, fitted)
+    has_ids = columns.check_table([str(name) for name in frame.columns])
     X_df = _future_frame(X_df, columns, has_ids)
     with connected(None, None, forecaster.n_jobs) as client:
         logger.info("Surveying the table")
@@ -109,15 +109,6 @@ def forecast(
     return dd.map_partitions(
         _Job.run, job, *parts.frames, meta=meta, enforce_metadata=False, clear_divisions=True
     )
-
-
-def _check_columns(frame: dd.DataFrame, columns: Columns, fitted: ForecastState | None) -> bool:
-    """Also say whether the table has ids."""
-    names = [str(name) for name in frame.columns]
-    has_ids = columns.check_table(names)
-    if fitted and fitted.table.has_ids:
-        require_columns([columns.id], names)
-    return has_ids
 
 
 def _future_frame(X_df: Any, columns: Columns, has_ids: bool) -> dd.DataFrame | None:

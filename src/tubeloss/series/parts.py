@@ -145,7 +145,7 @@ class TablePart(SeriesTable):
         refuse_stray_times(valued)
         texts = text_times(by_cell)
         if fitted:
-            empty = fitted.emptied()
+            empty = replace(fitted.emptied(), has_ids=columns.id in pilot)
             census.warn_of_unseen(empty.future_schema)
             census.warn_of_unseen(empty.static_schema)
         else:
