@@ -31,7 +31,7 @@ def test_old_points_still_count_and_stay_in_the_history(tmp_path):
     table = long_table(y)
     is_new = table["ds"] > table["ds"].unique()[1349]
     model = fast(5).fit(table[~is_new])
-    for _, rows in table[is_new].groupby(table["ds"].dt.month):
+    for _, rows in table[is_new].groupby(table["ds"].dt.to_period("M")):
         model.update(rows)
     assert model.fitted_.table.panel.lengths[:2].max() < 600
     assert np.array_equal(model.history_["y"], y.ravel(), equal_nan=True)

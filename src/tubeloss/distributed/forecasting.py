@@ -168,7 +168,7 @@ class _Parts(NamedTuple):
         may_hold_future = len(census.blank_times) and not columns.future
         pilot = rows_up_to(client, frame if may_hold_future else used, columns.id, share)
         warn_of_unused_columns(pilot, columns)
-        empty = TablePart.without_series(census, pilot, columns, fitted and fitted.table)
+        empty = TablePart.without_series(census, pilot, columns, fitted.table if fitted else None)
         threads = sum(live_workers(client).values())
         if empty.edges:
             parts = by_series(used, columns.id, _count(census.rows, threads)).to_delayed()

@@ -93,11 +93,11 @@ def _picture(title: str, caption: str, draw: Callable[..., Any]) -> Picture:
     buffer = io.BytesIO()
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = Figure(figsize=(5, 3.3), dpi=72, layout="none")
-        canvas = FigureCanvasSVG(figure)
+        figure = Figure(figsize=(5, 3.3), dpi=72)
+        FigureCanvasSVG(figure)  # So the text is measured as it is drawn.
         draw(ax=figure.subplots())
         # A figure with a layout of its own would be measured twice, and drawn twice.
         TightLayoutEngine(pad=0.6).execute(figure)
-        canvas.print_svg(buffer, metadata={"Date": None})
+        figure.savefig(buffer, format="svg", metadata={"Date": None})
     source = "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()
     return Picture(title, caption, source)

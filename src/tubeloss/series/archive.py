@@ -1,6 +1,6 @@
 """The old part of a long history, set aside so that updates and forecasts do not grow with it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -88,7 +88,7 @@ class RecentTable(SeriesTable):
 
     def whole(self) -> SeriesTable:
         panel = Panel.joined([*self.archive.panels, self.panel])
-        return replace(SeriesTable(**self.stored_fields()), panel=panel)
+        return SeriesTable(**self.stored_fields(panel=panel))
 
     def refuse_strays(self, times: Any) -> None:
         try:
@@ -113,4 +113,4 @@ def with_archive(table: SeriesTable, reach: int) -> SeriesTable:
     starts = panel.edges[:-1]
     recent = panel.excerpts(starts + old, panel.lengths - old)
     archive = Archive.of(table).extended(panel.excerpts(starts, old))
-    return RecentTable(**table.stored_fields() | {"panel": recent}, archive=archive)
+    return RecentTable(**table.stored_fields(panel=recent), archive=archive)

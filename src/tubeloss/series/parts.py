@@ -157,7 +157,7 @@ class TablePart(SeriesTable):
             source = Source.infer(valued, empty.clock)
             edges = TableEdges(source.cut_periods(valued, empty.clock), 0)
             ticks = ticks[~np.isin(ticks, edges.cut_periods)]
-        known = empty.stored_fields() | {"source": source}
+        known = empty.stored_fields(source=source)
         last = int(ticks.max(initial=-(2**62)))
         return cls(**known, last_tick=last, edges=edges, times_by_cell=texts)
 

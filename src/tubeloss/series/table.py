@@ -124,8 +124,8 @@ class SeriesTable:
         """Return the table with all of its history in the panel."""
         return self
 
-    def stored_fields(self) -> dict[str, Any]:
-        return {each.name: getattr(self, each.name) for each in fields(SeriesTable)}
+    def stored_fields(self, **changes: Any) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(SeriesTable)} | changes
 
     def rows_ahead(self, frame: pd.DataFrame, times: pd.Index, h: int | None = None) -> FutureRows:
         """Read the future features in the ``h`` steps, or all, after each series' last value."""
@@ -221,7 +221,7 @@ class SeriesTable:
         ticks = self.clock.ticks(times, resample=columns.freq is not None)
         table = table._with_static(frame, series, len(self.ids))
         kept = series >= 0
-        rows = table._one_per_tick(
+        rows: tuple[Any, ...] = table._one_per_tick(
             series[kept], ticks[kept], y[kept], self._encode(self.future_schema, frame)[kept]
         )
         table._refuse_old(rows[0], rows[1], self.panel)
@@ -334,7 +334,7 @@ def _with_zeros(panel: Panel, starts: Ints, end: int, series: Ints, ticks: Ints)
     counts = end + 1 - starts
     is_absent, is_inside = np.ones(counts.sum(), bool), (ticks >= starts[series]) & (ticks <= end)
     is_absent[((np.cumsum(counts) - counts - starts)[series] + ticks)[is_inside]] = False
-    zeros = (
+    zeros: tuple[Any, ...] = (
         np.repeat(np.arange(len(panel)), counts)[is_absent],
         runs(starts, counts)[is_absent],
         np.zeros(is_absent.sum()),
