@@ -334,10 +334,11 @@ def _with_zeros(panel: Panel, starts: Ints, end: int, series: Ints, ticks: Ints)
     counts = end + 1 - starts
     is_absent, is_inside = np.ones(counts.sum(), bool), (ticks >= starts[series]) & (ticks <= end)
     is_absent[((np.cumsum(counts) - counts - starts)[series] + ticks)[is_inside]] = False
-    zeros: tuple[Any, ...] = (
+    zeros = (
         np.repeat(np.arange(len(panel)), counts)[is_absent],
         runs(starts, counts)[is_absent],
         np.zeros(is_absent.sum()),
         np.full((is_absent.sum(), panel.covariates.shape[1]), np.nan, np.float32),
     )
-    return Panel.of(len(panel), *map(np.concatenate, zip(panel.observations(), zeros, strict=True)))
+    rows: list[Any] = list(map(np.concatenate, zip(panel.observations(), zeros, strict=True)))
+    return Panel.of(len(panel), *rows)
