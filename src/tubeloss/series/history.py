@@ -5,11 +5,15 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from tubeloss.maths.checks import Floats, Ints, Mask
+from tubeloss.series.archive import Archive, Extremes
 from tubeloss.series.clock import Clock
+from tubeloss.series.effort import LONGEST_HISTORY
 from tubeloss.series.holiday_calendar import Holidays, day_numbers
 from tubeloss.series.panel import Panel
+from tubeloss.series.running import running_sum
 from tubeloss.series.table import SeriesTable
 from tubeloss.series.transform import Transform
 
@@ -18,7 +22,8 @@ from tubeloss.series.transform import Transform
 class History:
     """Some series, or excerpts of them. ``ids`` are their rows in what members keep by series.
 
-    ``categorical`` flags the future features, and then the static ones.
+    ``categorical`` flags the future features, and then the static ones. ``earlier`` tells of the
+    values that are in the ``archive``.
     """
 
     panel: Panel
@@ -28,6 +33,8 @@ class History:
     static: Floats
     categorical: Mask
     transform: Transform
+    archive: Archive
+    earlier: Extremes
 
     @classmethod
     def of(
@@ -42,15 +49,20 @@ class History:
         schemas = filter(None, (table.future_schema, table.static_schema))
         categorical = np.concatenate([np.empty(0, bool), *(each.categorical for each in schemas)])
         panel = replace(panel, covariates=from_zero(table, panel.covariates))
+        static, archive = table.static[series], Archive.of(table)
+        earlier = archive.extremes.take(series)
+        earlier = earlier._replace(lowest_features=from_zero(table, earlier.lowest_features))
         return cls(
-            panel, series, table.clock, holidays, table.static[series], categorical, transform
+            panel, series, table.clock, holidays, static, categorical, transform, archive, earlier
         )
 
     @cached_property
     def sizes(self) -> Floats:
         """The transformed values. Zeros are NaN like gaps, as their chance is forecast apart."""
-        y = self.panel.y
-        return self.transform.forward(np.where(y == 0, np.nan, y), self.panel.series)
+        return self.sizes_of(self.panel.y, self.panel.series)
+
+    def sizes_of(self, y: Floats, series: Ints) -> Floats:
+        return self.transform.forward(np.where(y == 0, np.nan, y), series)
 
     @cached_property
     def first_sizes(self) -> Floats:
@@ -62,13 +74,6 @@ class History:
     def is_number(self) -> Mask:
         """Which of the future features are numbers."""
         return ~self.categorical[: self.panel.covariates.shape[1]]
-
-    def so_far(self, pick: np.ufunc, values: Floats) -> Floats:
-        """Return each series' running highest or lowest, for ``np.fmax`` or ``np.fmin``."""
-        result = np.empty(len(values))
-        for _, positions, is_inside in self.panel.blocks(1_000_000):
-            result[positions[is_inside]] = pick.accumulate(values[positions], axis=1)[is_inside]
-        return result
 
     def days(self, ticks: Ints) -> Ints:
         """Return the day number of each tick."""
@@ -119,11 +124,51 @@ class Query(NamedTuple):
         """What followed each origin, with NaN where that is not known."""
         return self.history.panel.ahead(self.history.panel.y, self.origins, self.h)
 
+    @property
+    def _is_at_ends(self) -> bool:
+        """Whether each series has one origin, its last point. No running total is needed then."""
+        return np.array_equal(self.origins, self.history.panel.edges[1:] - 1)
+
     def take(self, index: Any) -> "Query":
         return Query(self.history, self.origins[index], self.covariates[index], self.folds[index])
 
+    def so_far(self, pick: np.ufunc, values: Floats, earlier: Floats) -> Floats:
+        """Return a column with the highest or lowest up to each origin, by ``np.fmax`` or ``fmin``.
+
+        ``earlier`` is each series' own before its ``values`` begin, or NaN.
+        """
+        panel = self.history.panel
+        if self._is_at_ends:
+            return pick(pick.reduceat(values, panel.edges[:-1]), earlier)[:, None]
+        result = np.empty(len(values))
+        for _, positions, is_inside in panel.blocks(1_000_000):
+            result[positions[is_inside]] = pick.accumulate(values[positions], axis=1)[is_inside]
+        return pick(result[self.origins], earlier[self.series])[:, None]
+
+    def fading_counts(self, flags: Mask, gains: tuple[float, ...]) -> Floats:
+        """Count the flags so far, forgetting a share at each step: (gains, origins, 1)."""
+        panel, result = self.history.panel, np.empty((len(gains), len(self.origins), 1))
+        for series, positions, is_inside in panel.blocks(200_000):
+            if self._is_at_ends:
+                ages = np.arange(positions.shape[1])
+                backward = flags.take(self.origins[series, None] - ages, mode="clip") & is_inside
+                result[:, series, 0] = (
+                    np.maximum(np.subtract(1, gains)[:, None] ** ages, 1e-30) @ backward.T
+                )
+                continue
+            rows = np.flatnonzero(np.isin(self.series, series))
+            place = (
+                pd.Index(series).get_indexer(self.series[rows]),
+                panel.history(self.origins[rows]) - 1,
+            )
+            values = flags[positions] + 1e-20  # It keeps the sums from slow, denormal numbers.
+            result[:, rows, 0] = [running_sum(values, gain)[place] for gain in gains]
+        return result
+
     def n_known(self, values: Floats, last: int = 2**62) -> Ints:
         """Count the values that are not NaN up to each origin, in all or among the ``last``."""
+        if self._is_at_ends and not np.isnan(values).any():
+            return self.history.panel.lengths.clip(max=last)
         known, reach = (
             np.r_[0, np.cumsum(~np.isnan(values))],
             self.history.panel.history(self.origins),
@@ -136,9 +181,24 @@ class Query(NamedTuple):
         result[distances >= self.history.panel.history(self.origins)[:, None]] = np.nan
         return result
 
+    def sizes_before(self, distances: Ints) -> Floats:
+        """Return the sizes at distances that may reach into the archive."""
+        history, panel = self.history, self.history.panel
+        result = self.before(history.sizes, distances)
+        if history.archive.panels:
+            is_archived = distances >= panel.history(self.origins)[:, None]
+            rows, columns = np.nonzero(is_archived & (distances < LONGEST_HISTORY))
+            series, ticks = self.series[rows], panel.ticks(self.origins)[rows] - distances[columns]
+            y = history.archive.values(history.ids[series], ticks)
+            result[rows, columns] = history.sizes_of(y, series)
+        return result
+
+    def phase_distances(self, length: int, cycles: int = 1) -> Ints:
+        return length * cycles - 1 - np.arange(self.h) % length
+
     def in_phase(self, values: Floats, length: int, cycles: int = 1) -> Floats:
         """Return each step's value in the latest cycle that is known, or in an earlier one."""
-        return self.before(values, length * cycles - 1 - np.arange(self.h) % length)
+        return self.before(values, self.phase_distances(length, cycles))
 
     def calendar(self) -> Floats:
         """Return the clock's fields for each step, (origins, h, fields)."""

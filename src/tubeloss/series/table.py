@@ -1,13 +1,13 @@
 """Between a user's long table and a panel."""
 
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
 from tubeloss.data.schema import Schema, require_columns
-from tubeloss.maths.checks import Floats, Ints, Mask, check_choice, first_few
+from tubeloss.maths.checks import Floats, Ints, Mask, first_few
 from tubeloss.series.cells import refuse_stray_times
 from tubeloss.series.clock import Clock
 from tubeloss.series.columns import (
@@ -15,19 +15,20 @@ from tubeloss.series.columns import (
     ForecastWarning,
     checked_frame,
     clock_of,
-    columns_known_ahead,
+    id_order,
     parsed_rows,
+    series_order,
     warn,
+    warn_of_unused_columns,
 )
+from tubeloss.series.gaps import Gaps
 from tubeloss.series.groups import plain_values
-from tubeloss.series.panel import Panel
+from tubeloss.series.panel import Panel, runs
 from tubeloss.series.rollup import Source
 from tubeloss.storage.records import require, stored
 from tubeloss.wording import shown
 
 __all__ = ["Columns", "ForecastWarning", "FutureRows", "SeriesTable"]
-
-_MANY_GAPS = 0.1
 
 
 @stored("future_rows")
@@ -48,6 +49,8 @@ class SeriesTable:
     ``static`` is encoded for the learners. ``static_values`` has each column as it was given.
     """
 
+    # Whether these are only some of the table's series.
+    is_part: ClassVar[bool] = False
     columns: Columns
     clock: Clock
     future_schema: Schema | None
@@ -62,16 +65,8 @@ class SeriesTable:
 
     @classmethod
     def read(cls, df: Any, columns: Columns) -> "SeriesTable":
-        if columns.aggregate is not None:
-            check_choice("aggregate", columns.aggregate, ["sum", "mean", "first"])
-        if columns.missing is not None:
-            check_choice("missing", columns.missing, ["zero", "gap"])
-        if columns.target in columns.future + columns.static:
-            raise ValueError(f"The target {columns.target!r} cannot be a feature of itself.")
-        whole = checked_frame(df, [columns.time, columns.target, *columns.future, *columns.static])
-        has_ids = columns.id in whole
-        if not has_ids and columns.id != "unique_id":
-            require_columns([columns.id], whole.columns)
+        whole = checked_frame(df, columns.needed)
+        has_ids = columns.check_table(whole.columns)
         frame, times, y = parsed_rows(whole, columns)
         has_value = ~np.isnan(y)
         refuse_stray_times(times[has_value])
@@ -81,18 +76,28 @@ class SeriesTable:
             Schema.infer(frame.loc[on_grid, names], True) if names else None
             for names in (columns.future, columns.static)
         )
-        nothing = np.empty(0, int)
-        panel = Panel.of(0, nothing, nothing, np.empty(0), _encode(future, frame[:0]))
-        empty = cls(columns, clock, future, static, has_ids, [], _encode(static, frame[:0]), panel)
-        empty = replace(empty, static_values={name: [] for name in columns.static})
-        table = empty._with_rows(frame, times, y)
-        table._check_gaps()
-        if not columns.future and (unused := columns_known_ahead(whole, columns)):
-            warn(
-                f"The last rows have no {columns.target!r}, and what they hold in "
-                f"{first_few(map(repr, unused))} is not used. Name those in future_features=."
-            )
+        table = cls.empty(columns, clock, future, static, has_ids)._with_rows(frame, times, y)
+        Gaps.of(table.panel, table.name).check(columns.missing)
+        warn_of_unused_columns(whole, columns)
         return table
+
+    @staticmethod
+    def empty(
+        columns: Columns, clock: Clock, future: Schema | None, static: Schema | None, has_ids: bool
+    ) -> "SeriesTable":
+        nothing = np.empty(0, int)
+        covariates, statics = (
+            np.empty((0, len(schema.categorical) if schema else 0), np.float32)
+            for schema in (future, static)
+        )
+        panel = Panel.of(0, nothing, nothing, np.empty(0), covariates)
+        table = SeriesTable(columns, clock, future, static, has_ids, [], statics, panel)
+        return replace(table, static_values={name: [] for name in columns.static})
+
+    def emptied(self) -> "SeriesTable":
+        """Return a table that reads rows as this one does, and has no series."""
+        schemas = self.future_schema, self.static_schema
+        return self.empty(self.columns, self.clock, *schemas, self.has_ids)
 
     def check(self) -> None:
         by_series: list[Any] = [self.static, self.panel, *self.static_values.values()]
@@ -104,13 +109,23 @@ class SeriesTable:
 
     def extended(self, df: Any) -> "SeriesTable":
         """Add rows that come after each series' last value."""
-        columns, panel = self.columns, self.panel
+        columns = self.columns
         whole = checked_frame(df, [columns.time, columns.target, *columns.future])
         frame, times, y = parsed_rows(whole, columns)
         if isinstance(times, pd.DatetimeIndex) == self.clock.is_calendar:
-            earlier = self.clock.times(pd.unique(panel.ticks(panel.observed)))
-            refuse_stray_times(times[~np.isnan(y)], earlier)
+            self.refuse_strays(times[~np.isnan(y)])
         return self._with_rows(frame, times, y)
+
+    def refuse_strays(self, times: pd.Index) -> None:
+        ticks = runs(self.panel.first_ticks, self.panel.lengths)[~np.isnan(self.panel.y)]
+        refuse_stray_times(times, self.clock.times(pd.unique(ticks)))
+
+    def whole(self) -> "SeriesTable":
+        """Return the table with all of its history in the panel."""
+        return self
+
+    def stored_fields(self, **changes: Any) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(SeriesTable)} | changes
 
     def rows_ahead(self, frame: pd.DataFrame, times: pd.Index, h: int | None = None) -> FutureRows:
         """Read the future features in the ``h`` steps, or all, after each series' last value."""
@@ -125,14 +140,14 @@ class SeriesTable:
                 f"{first_few(map(repr, labels[series < 0].drop_duplicates()))}."
             )
         ticks = self.clock.ticks(times, resample=self.columns.freq is not None)
-        steps = ticks - self.panel.last_ticks[series]
+        steps = ticks - np.r_[self.panel.last_ticks, 0][series]
         used = (series >= 0) & (steps > 0) & (steps <= (h or np.inf))
         frame, series, ticks = frame[used], series[used], ticks[used]
         for row, column in np.argwhere(frame[self.columns.future].isna().to_numpy())[:1]:
             where = self.name(series[row], ticks[row])
             raise ValueError(f"X_df has no {self.columns.future[column]!r} for {where}.")
         series, ticks, _, encoded = self._one_per_tick(
-            series, ticks, np.zeros(len(frame)), self.future_schema.encode(frame)
+            series, ticks, np.zeros(len(frame)), self._encode(self.future_schema, frame)
         )
         return FutureRows(series, ticks, encoded)
 
@@ -171,13 +186,10 @@ class SeriesTable:
     ) -> tuple["SeriesTable", Floats]:
         """Blank the values of a roll-up's first and last periods, where rows are lacking."""
         columns, rows = self.columns, np.flatnonzero(~np.isnan(y))
-        if columns.freq is None or columns.aggregate is None:
+        if not columns.is_rolled_up:
             return self, y
         labels, times = self._labels(frame.iloc[rows]), times[rows]
-        source = self.source or Source.infer(times, self.clock)
-        source, is_partial = source.partial_rows(
-            labels, times, self.clock, columns.missing == "zero"
-        )
+        source, is_partial = self._partial_rows(labels, times)
         if is_partial.any():
             ticks = self.clock.ticks(times[is_partial], resample=True)
             periods = first_few(
@@ -185,7 +197,7 @@ class SeriesTable:
                 + (f" (series {first_few(map(repr, ids.unique().tolist()), 3)})" * self.has_ids)
                 for tick, ids in labels[is_partial].groupby(ticks)
             )
-            if is_partial.all() and not self.ids:
+            if is_partial.all() and not (self.ids or self.is_part):
                 raise ValueError(
                     f"The rows cover no whole period of freq, only parts of {periods}."
                 )
@@ -195,30 +207,35 @@ class SeriesTable:
             y[rows[is_partial]] = np.nan
         return replace(self, source=source), y
 
+    def _partial_rows(self, labels: pd.Series, times: pd.Index) -> tuple[Source, Mask]:
+        source = self.source or Source.infer(times, self.clock)
+        return source.partial_rows(labels, times, self.clock, self.columns.missing == "zero")
+
     def _with_history(self, frame: pd.DataFrame, times: pd.Index, y: Floats) -> "SeriesTable":
         columns, labels = self.columns, self._labels(frame)
         known = pd.Index(self.ids, dtype=object)
         distinct = pd.Index(pd.unique(labels[~np.isnan(y)]).tolist(), dtype=object)
-        new = sorted(
-            distinct[known.get_indexer(distinct) < 0], key=lambda i: (isinstance(i, str), i)
-        )
-        table = replace(self, ids=self.ids + new)
+        new = distinct[known.get_indexer(distinct) < 0]
+        table = replace(self, ids=self.ids + new[id_order(new.tolist())].tolist())
         series = table.series_of(labels)
         ticks = self.clock.ticks(times, resample=columns.freq is not None)
         table = table._with_static(frame, series, len(self.ids))
         kept = series >= 0
-        rows = table._one_per_tick(
-            series[kept], ticks[kept], y[kept], _encode(self.future_schema, frame)[kept]
+        rows: tuple[Any, ...] = table._one_per_tick(
+            series[kept], ticks[kept], y[kept], self._encode(self.future_schema, frame)[kept]
         )
         table._refuse_old(rows[0], rows[1], self.panel)
-        joined = [
-            np.concatenate(pair) for pair in zip(self.panel.observations(), rows, strict=True)
-        ]
-        is_value = ~np.isnan(joined[2])
-        panel = Panel.of(len(table.ids), *(values[is_value] for values in joined))
+        is_value = ~np.isnan(rows[2])
+        added = Panel.of(len(table.ids), *(values[is_value] for values in rows))
         if columns.missing == "zero":
-            panel = _with_zeros(panel, self.panel, *(values[~is_value] for values in joined[:2]))
-        return replace(table, panel=panel)
+            starts = np.r_[self.panel.last_ticks + 1, added.first_ticks[len(self.ids) :]]
+            end = self._last_tick(rows[1][is_value])
+            added = _with_zeros(added, starts, end, rows[0], rows[1])
+        return replace(table, panel=Panel.joined([self.panel, added]))
+
+    def _last_tick(self, new: Ints) -> int:
+        """Return the table's end once it has values at the ``new`` ticks."""
+        return int(np.r_[self.panel.last_ticks, new].max())
 
     def _with_future_rows(
         self, frame: pd.DataFrame, times: pd.Index, is_empty: Mask
@@ -232,8 +249,8 @@ class SeriesTable:
             parts.append(self.rows_ahead(frame[is_future], times[is_future]))
         if not parts:
             return self
-        fields = zip(*((part.series, part.ticks, part.covariates) for part in parts), strict=True)
-        series, ticks, covariates = map(np.concatenate, fields)
+        arrays = zip(*((part.series, part.ticks, part.covariates) for part in parts), strict=True)
+        series, ticks, covariates = map(np.concatenate, arrays)
         is_replaced = pd.MultiIndex.from_arrays([series, ticks]).duplicated("last")
         kept = ~is_replaced & (ticks > self.panel.last_ticks[series])
         return replace(self, future_rows=FutureRows(series[kept], ticks[kept], covariates[kept]))
@@ -267,13 +284,13 @@ class SeriesTable:
             )
         new = by_series.first()
         values = {name: old + plain_values(new[name]) for name, old in self.static_values.items()}
-        static = np.vstack([self.static, self.static_schema.encode(new)])
+        static = np.vstack([self.static, self._encode(self.static_schema, new)])
         return replace(self, static=static, static_values=values)
 
     def _one_per_tick(
         self, series: Ints, ticks: Ints, y: Floats, covariates: Floats
     ) -> tuple[Ints, Ints, Floats, Floats]:
-        order = np.lexsort((ticks, series))
+        order = series_order(series, ticks)
         series, ticks, y, covariates = series[order], ticks[order], y[order], covariates[order]
         is_first = np.r_[True, (np.diff(series) != 0) | (np.diff(ticks) != 0)][: len(y)]
         if is_first.all():
@@ -303,40 +320,25 @@ class SeriesTable:
                 "last value. update takes new observations only."
             )
 
-    def _check_gaps(self) -> None:
-        panel = self.panel
-        gaps, y = np.flatnonzero(np.isnan(panel.y)), panel.y[panel.observed]
-        if len(gaps) == 0:
-            return
-        first = self.name(panel.series[gaps[0]], panel.ticks(gaps[:1])[0])
-        found = f"{len(gaps):,} of {len(panel.y):,} steps have no value, the first in {first}"
-        are_counts = y.min() > 0 and (y == y.round()).all()
-        if self.columns.missing is None and are_counts and len(gaps) > _MANY_GAPS * len(panel.y):
-            raise ValueError(
-                f"{found}. The values are counts and none is 0, so those steps may mean 0. "
-                "Choose missing='zero' or missing='gap' (--missing)."
-            )
-        warn(f"{found}. They are treated as gaps.")
+    def _encode(self, schema: Schema | None, frame: pd.DataFrame) -> Floats:
+        if schema is None:
+            return np.empty((len(frame), 0), np.float32)
+        return schema.encode(frame, warn=not self.is_part)
 
 
-def _encode(schema: Schema | None, frame: pd.DataFrame) -> Floats:
-    return schema.encode(frame) if schema else np.empty((len(frame), 0), np.float32)
+def _with_zeros(panel: Panel, starts: Ints, end: int, series: Ints, ticks: Ints) -> Panel:
+    """Put a zero at each time from ``starts`` to the ``end`` without a row. Empty cells stay gaps.
 
-
-def _with_zeros(panel: Panel, before: Panel, empty_series: Ints, empty_ticks: Ints) -> Panel:
-    """Put a zero at each absent time up to the table's end. Empty cells stay gaps."""
-    series, ticks, y, covariates = panel.observations()
-    starts = np.r_[before.last_ticks + 1, panel.first_ticks[len(before) :]]
-    counts = panel.last_ticks.max() + 1 - starts
-    all_series = np.repeat(np.arange(len(panel)), counts)
-    all_ticks = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts - starts, counts)
-    given = pd.MultiIndex.from_arrays([np.r_[series, empty_series], np.r_[ticks, empty_ticks]])
-    absent = ~pd.MultiIndex.from_arrays([all_series, all_ticks]).isin(given)
-    unknown = np.full((absent.sum(), covariates.shape[1]), np.nan, np.float32)
-    return Panel.of(
-        len(panel),
-        np.r_[series, all_series[absent]],
-        np.r_[ticks, all_ticks[absent]],
-        np.r_[y, np.zeros(absent.sum())],
-        np.vstack([covariates, unknown]),
+    ``series`` and ``ticks`` are those of the rows.
+    """
+    counts = end + 1 - starts
+    is_absent, is_inside = np.ones(counts.sum(), bool), (ticks >= starts[series]) & (ticks <= end)
+    is_absent[((np.cumsum(counts) - counts - starts)[series] + ticks)[is_inside]] = False
+    zeros = (
+        np.repeat(np.arange(len(panel)), counts)[is_absent],
+        runs(starts, counts)[is_absent],
+        np.zeros(is_absent.sum()),
+        np.full((is_absent.sum(), panel.covariates.shape[1]), np.nan, np.float32),
     )
+    rows: list[Any] = list(map(np.concatenate, zip(panel.observations(), zeros, strict=True)))
+    return Panel.of(len(panel), *rows)
