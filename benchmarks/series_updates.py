@@ -9,8 +9,8 @@ import pandas as pd
 from benchmarks.pages import fill, machine, markdown
 from tubeloss import TubeForecaster
 
-H, STEPS = 24, 9
-CASES = [(count, length) for count in (3, 100) for length in (200, 3000, 20_000, 100_000)]
+H, STEPS = 24, 5
+CASES = [(count, length) for count in (3, 30) for length in (200, 3000, 20_000, 100_000)]
 
 
 def hourly(count, length):

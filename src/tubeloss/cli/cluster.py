@@ -56,7 +56,7 @@ def run_fit_on(cluster: Cluster, model: Any, source: Source, roles: Roles, outpu
 
     check_model_output(output, source.path)
     with opened(source) as conventions:
-        table = _parquet(conventions, source)
+        table = parquet_of(conventions, source)
         roles = resolved(roles, table.names)
         typed = _Typed(table, conventions, _columns(conventions, roles), roles.target)
     spans = table.spans()
@@ -90,7 +90,7 @@ def predictions_on(
     cluster: Cluster, model: Any, source: Source, conventions: Conventions, request: Request
 ) -> Predictions:
     """Yield the spans in order. Only a few are under way at once, so memory does not grow."""
-    table = _parquet(conventions, source)
+    table = parquet_of(conventions, source)
     # This shows a mistake at once, and settles the file's conventions for every worker.
     first = predict_batch(model, next(table.batches()), conventions, request)
     if not (spans := table.spans()):
@@ -113,9 +113,12 @@ def _predict_span(shared: tuple[Any, ...], span: Span) -> tuple[Cells, Tally]:
     return predict_batch(model, table.read(span).checked(), conventions, request)
 
 
-def _parquet(conventions: Conventions, source: Source) -> Parquet:
+def parquet_of(conventions: Conventions, source: Source) -> Parquet:
     if not isinstance(conventions.table, Parquet) or source.path == STANDARD_STREAM:
-        raise ValueError("--workers and --scheduler take a Parquet file, or a folder of them.")
+        raise ValueError(
+            "--workers and --scheduler take a Parquet file, or a folder of them, and "
+            f"{source.label} is neither."
+        )
     return conventions.table
 
 

@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from tubeloss import distributed
+from tubeloss.cli.cluster import parquet_of
 from tubeloss.cli.forecast import (
     Question,
     answer_with_last_rows,
@@ -27,7 +28,6 @@ from tubeloss.distributed.cluster import connected, results
 from tubeloss.files.cells import Cells, find_name
 from tubeloss.files.conventions import Conventions
 from tubeloss.files.parquet import Parquet, Span
-from tubeloss.files.tables import STANDARD_STREAM
 from tubeloss.files.values import Reader
 from tubeloss.files.writing import table_writer
 from tubeloss.series.parts import draws_of
@@ -92,13 +92,8 @@ def run_forecast_on(
 
 
 def _parquet(stack: ExitStack, source: Source) -> tuple[Parquet, Conventions]:
-    conventions = None if source.path == STANDARD_STREAM else stack.enter_context(opened(source))
-    if not (conventions and isinstance(table := conventions.table, Parquet)):
-        raise ValueError(
-            "--workers and --scheduler take a Parquet file, or a folder of them, and "
-            f"{source.label} is neither."
-        )
-    if not table.spans():
+    conventions = stack.enter_context(opened(source))
+    if not (table := parquet_of(conventions, source)).spans():
         raise ValueError(f"{source.label} has no rows.")
     return table, conventions
 

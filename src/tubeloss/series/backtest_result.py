@@ -1,12 +1,12 @@
 """A backtest's evaluation: coverage, and point errors beside a seasonal naive forecast's."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from tubeloss.caching import cached_property
 from tubeloss.evaluation import Evaluation
 from tubeloss.evaluation.clusters import in_time
 from tubeloss.evaluation.dependence import Clustering

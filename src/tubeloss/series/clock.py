@@ -1,13 +1,13 @@
 """The regular grid of times that a table's series lie on. Its points are numbered as ticks."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from pandas.tseries.frequencies import to_offset
 
+from tubeloss.caching import cached_property
 from tubeloss.data.times import zone_key, zone_name
 from tubeloss.maths.checks import Floats, Ints, Mask, check_count, first_few
 from tubeloss.series.frequencies import (

@@ -1,12 +1,12 @@
 """What the members read: the series' sizes on their own scale, and the origins to forecast from."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from tubeloss.caching import cached_property
 from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.series.archive import Archive, Extremes
 from tubeloss.series.clock import Clock

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from tubeloss.caching import cached_property
 from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.storage.records import require, stored
 

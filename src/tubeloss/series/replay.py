@@ -1,10 +1,10 @@
 """Past origins to forecast from again, and which stretch of time each fit must leave out."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
+from tubeloss.caching import cached_property
 from tubeloss.data.rows import sample_of
 from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.series.effort import Effort

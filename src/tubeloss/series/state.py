@@ -1,12 +1,13 @@
 """A fitted forecaster: its history, model and calibration, and how they move forward in time."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from tubeloss.caching import cached_property
 from tubeloss.calibration.calibrator import Side
 from tubeloss.calibration.steps import StepCalibrator
 from tubeloss.maths.checks import Floats, Ints

@@ -1,10 +1,10 @@
 """A trained network as plain arrays, so that it is the same whichever device trained it."""
 
 from abc import ABC, abstractmethod
-from functools import cached_property
 
 import torch
 
+from tubeloss.caching import cached_property
 from tubeloss.learners.networks.heads import IntervalNetwork
 from tubeloss.maths.checks import Floats
 from tubeloss.storage.records import require

@@ -1,12 +1,12 @@
 """The calendar as regressors: seasons, holidays with the days around them, and single dates."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from tubeloss.caching import cached_property
 from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.series.clock import Clock
 from tubeloss.series.frequencies import YEAR
