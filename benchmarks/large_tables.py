@@ -104,7 +104,7 @@ def doublings(results):
 
 
 def draw_curves(results):
-    figure, axes = plt.subplots(1, len(results), figsize=(11, 3.1), layout="constrained")
+    figure, axes = plt.subplots(1, len(results), figsize=(11, 3.4), layout="constrained")
     for ax, (target, (curve, peer)) in zip(axes, results.items(), strict=True):
         ax.plot(curve["rows"], curve["score"], marker="o", markersize=4, label="tubeloss")
         ax.plot(curve["rows"].max(), peer["score"], "s", color="C1", label="CQR, 600 trees")
@@ -112,7 +112,8 @@ def draw_curves(results):
         ax.set_xticks([1e3, 1e4, 1e5], ["1,000", "10,000", "100,000"])
         ax.spines[["top", "right"]].set_visible(False)
     axes[0].set_ylabel("Interval score (lower is better)")
-    axes[0].legend(frameon=False)
+    legend = axes[0].get_legend_handles_labels()
+    figure.legend(*legend, loc="outside lower center", ncols=2, frameon=False)
     figure.savefig(DOCS / "figures" / "large-tables.png", dpi=90)
     plt.close(figure)
 
