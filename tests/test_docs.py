@@ -34,6 +34,7 @@ def test_shell_examples(page, run, houses, new_houses):
         table.to_parquet(folder, partition_cols=["town"], index=False)
     daily = long_table(seasonal_panel(2, 300)).set_axis(["shop", "day", "sales"], axis=1)
     daily[: 600 if page == "forecasting" else 300].to_csv("daily.csv", index=False)
+    daily.rename(columns={"shop": "item"}).to_parquet("sales", partition_cols=["item"], index=False)
     assert all(
         output.out or "Wrote" in output.err for output in run_shell_examples(f"docs/{page}.md", run)
     )

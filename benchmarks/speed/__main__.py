@@ -135,7 +135,7 @@ def main():
             )
         table["Input"] = table["Input"].mask(table["Input"] == table["Input"].shift(), "")
         fill(PAGE, section, markdown(table.set_index("Input")))
-    fill(PAGE, "machine", machine("pandas", "lightgbm", "mapie", "quantile-forest", "mlforecast"))
+    fill(PAGE, "machine", machine("lightgbm", "mapie", "quantile-forest", "mlforecast"))
 
 
 if __name__ == "__main__":
