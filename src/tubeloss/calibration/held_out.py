@@ -17,7 +17,7 @@ from tubeloss.storage.records import stored
 
 # A fifth of a small table, then a tenth. Of a large one, enough for coverage to within 0.2 points.
 _SPLIT_SHARE = 0.2
-_SPLIT_ROWS = (10_000, 25_000)
+_SPLIT_ROWS = (12_000, 25_000)
 # A small calibration group sets aside this many rows, but no more than this share.
 _GROUP_ROWS, _GROUP_SHARE = 400, 0.4
 
