@@ -36,7 +36,8 @@ def main(arguments):
     if arguments[:1] == ["test"]:
         install("[dev]")
         pytest = [PYTHON, "-m", "pytest", "-n", "2", "--dist", "worksteal", *arguments[1:]]
-        # Idle OpenMP threads would spin, and take the cores from the other process.
+        # Each process gets one core. Where a test asks for more, idle threads must not spin.
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
         os.environ.setdefault("OMP_WAIT_POLICY", "passive")
         return int(any([subprocess.call(pytest + paths, cwd=ROOT) for paths in TEST_RUNS]))  # noqa: C419
     install("")

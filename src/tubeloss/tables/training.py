@@ -37,7 +37,7 @@ from tubeloss.threads import Workers, start_workers
 logger = logging.getLogger(__name__)
 
 _FEWEST_FOLD_ROWS = 30
-_SHAPE_TREES = 24
+_SHAPE_TREES = 30
 
 
 class TableTraining(TableModel, TubeEstimator, ABC):

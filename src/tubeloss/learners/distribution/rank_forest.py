@@ -5,9 +5,11 @@ to one side, or that fall in two heaps.
 """
 
 from dataclasses import dataclass, replace
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 
 from tubeloss.caching import cached_property
 from tubeloss.data.rows import sample_of
@@ -19,6 +21,9 @@ BIN_EDGES = np.array([0, 0.02, 0.06, 0.12, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.
 EVEN_SHARES = np.diff(BIN_EDGES)
 FOREST_ROWS = 16_000
 _DEPTH, _LEAF_ROWS = 14, 8
+# Every third pair of trees is coarse: it reads the first features alone, which sum up a row's
+# bands, and has large leaves. So it shows smooth trends that noise hides from the others.
+_COARSE_FEATURES, _COARSE_LEAF_ROWS = 4, 60
 _MOST_FEATURES, _FEATURES_A_SPLIT = 40, 12
 # Splits follow the first cosine waves over the ranks: their location, spread, skew and heaping.
 _WAVES = np.arange(1, 5)
@@ -32,7 +37,7 @@ _LEAST_WEIGHT = 0.1
 class RankForest:
     """The nodes of all trees. A node's second child follows its first, and a leaf is its own.
 
-    ``counts`` has a row for each leaf. The forest counts for ``weight``, beside even ranks.
+    ``counts`` has a row for each leaf. Even ranks get what the trees' ``weights`` leave of 1.
     """
 
     roots: Ints
@@ -40,7 +45,7 @@ class RankForest:
     threshold: Floats
     first_child: Ints
     counts: Ints
-    weight: float
+    weights: Floats
 
     def check(self) -> None:
         shapes = {part.shape for part in (self.feature, self.threshold, self.first_child)}
@@ -49,10 +54,8 @@ class RankForest:
 
     def predict(self, X: Floats) -> Floats:
         """Return each row's chance of each bin."""
-        return self.weighted(self.votes(X).mean(axis=0))
-
-    def weighted(self, shares: Floats) -> Floats:
-        return EVEN_SHARES + self.weight * (shares - EVEN_SHARES)
+        votes = np.tensordot(self.weights.astype(np.float32), self.votes(X), 1)
+        return _filled_up(votes, self.weights.sum())
 
     def votes(self, X: Floats) -> Floats:
         """Return (trees, rows, bins)."""
@@ -107,16 +110,29 @@ def fit_rank_forest(
         return None, even
     bins = np.searchsorted(BIN_EDGES[1:-1], ranks)
     grower = _Grower.of(X[used], ranks[used], bins[used])
-    forest = _joined(workers.map(grower.tree, enumerate(is_seen[:, used])))
+    is_coarse = np.tile(np.arange(len(halves)) % 3 == 0, 2)
+    forest = _joined(workers.map(grower.tree, zip(count(), is_coarse, is_seen[:, used])))
+    kinds = np.array([is_coarse, ~is_coarse]) / np.array([[is_coarse.sum()], [(~is_coarse).sum()]])
 
     def blind_votes(rows: Ints) -> Floats:
-        return np.einsum("trb,tr->rb", forest.votes(X[rows]), ~is_seen[:, rows]) / len(halves)
+        """Return (rows, bins, kinds of tree)."""
+        votes = forest.votes(X[rows]) * ~is_seen[:, rows, None]
+        return np.tensordot(votes, 2 * kinds.astype(np.float32), (0, 1))
 
     held_out = workers.map_rows(blind_votes, np.arange(len(X)))
-    said = np.cumsum(held_out - even, axis=1)[is_known]
+    said = np.cumsum(held_out[is_known] - EVEN_SHARES[:, None], axis=1).reshape(-1, 2)
     happened = (bins[is_known, None] <= np.arange(len(EVEN_SHARES))) - BIN_EDGES[1:]
-    forest = replace(forest, weight=min(float((said * happened).sum() / (said**2).sum()), 1.0))
-    return (forest, forest.weighted(held_out)) if forest.weight > _LEAST_WEIGHT else (None, even)
+    weights = scipy.optimize.nnls(said, happened.ravel())[0]
+    weights /= max(weights.sum(), 1)
+    if weights.sum() < _LEAST_WEIGHT:
+        return None, even
+    return replace(forest, weights=weights @ kinds), _filled_up(held_out @ weights, weights.sum())
+
+
+def _filled_up(votes: Floats, weight: float) -> Floats:
+    """Single precision must not leave the chances short of 1, as the tails lie in that gap."""
+    shares = votes + (1 - weight) * EVEN_SHARES
+    return shares / shares.sum(axis=1, keepdims=True)
 
 
 class _Grower(NamedTuple):
@@ -134,18 +150,23 @@ class _Grower(NamedTuple):
         if X.shape[1] > _MOST_FEATURES:
             is_high = np.nan_to_num(X) > np.median(np.nan_to_num(X[:: 1 + len(X) // 500]), axis=0)
             links = (waves - waves.mean(axis=0)).T.astype(np.float32) @ is_high
-            columns = np.argsort(-(links**2).sum(axis=0))[:_MOST_FEATURES]
+            strongest = np.argsort(-(links**2).sum(axis=0))
+            columns = np.union1d(columns[:_COARSE_FEATURES], strongest[:_MOST_FEATURES])
         cells = np.fmin(X[:, columns].T, np.finfo(np.float32).max, dtype=np.float32)
         ordered = np.sort(cells)
         places = np.column_stack(list(map(np.searchsorted, ordered, cells)))
         return cls(columns, ordered, places.astype(np.float32), waves, bins)
 
-    def tree(self, job: tuple[int, Mask]) -> RankForest:
+    def tree(self, job: tuple[int, bool, Mask]) -> RankForest:
         # Late, as only a fit needs it.
         from sklearn.tree import ExtraTreeRegressor
 
-        seed, is_used = job
-        X, options = self.places[is_used], {"max_depth": _DEPTH, "min_samples_leaf": _LEAF_ROWS}
+        seed, is_coarse, is_used = job
+        X = np.ascontiguousarray(self.places[is_used, : _COARSE_FEATURES if is_coarse else None])
+        options = {
+            "max_depth": _DEPTH,
+            "min_samples_leaf": _COARSE_LEAF_ROWS if is_coarse else _LEAF_ROWS,
+        }
         most = min(X.shape[1], _FEATURES_A_SPLIT)
         grown = ExtraTreeRegressor(max_features=most, random_state=seed, **options)
         tree = grown.fit(X, self.waves[is_used], check_input=False).tree_
@@ -166,7 +187,7 @@ class _Grower(NamedTuple):
             np.where(is_leaf, np.inf, cut),
             np.where(is_leaf, np.arange(len(old)), new[tree.children_left[old]]),
             counts[old][is_leaf].astype(np.uint16),
-            1.0,
+            np.ones(1),
         )
 
 
@@ -179,5 +200,5 @@ def _joined(trees: list[RankForest]) -> RankForest:
         np.concatenate([tree.threshold for tree in trees]),
         np.concatenate(children).astype(np.int32),
         np.concatenate([tree.counts for tree in trees]),
-        1.0,
+        np.ones(len(trees)) / len(trees),
     )
