@@ -66,7 +66,7 @@ def install(folder, source, extra, versions):
     pins = {"lowest": lowest_versions(), "newest": []}
     pinned = pins[versions] if versions else ["--constraint", ROOT / "constraints.txt"]
     name = f"tubeloss[{extra}]" if extra else "tubeloss"
-    run(*pip, "install", f"{name} @ {url}", *pinned, cwd=folder)
+    run(*pip, "install", "--no-compile", f"{name} @ {url}", *pinned, cwd=folder)
     return programs
 
 

@@ -9,7 +9,6 @@ import pandas as pd
 
 from benchmarks.pages import fill, machine, markdown
 from benchmarks.processes import run_job, run_python
-from benchmarks.speed.real import question_rows, table_rows
 
 PAGE = "speed.md"
 # The input, its sizes, and the methods that are timed on it.
@@ -130,6 +129,9 @@ def main():
         elif section in PYTHON_CASES:
             table = pd.DataFrame(python_rows(PYTHON_CASES[section]))
         else:
+            # Imported late, as a child's peak memory counts what this process held.
+            from benchmarks.speed.real import question_rows, table_rows
+
             table = pd.DataFrame(
                 table_rows(arguments.data) if section == "real" else question_rows()
             )
