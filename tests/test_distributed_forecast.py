@@ -1,6 +1,5 @@
 """`distributed.forecast` must give what one process gives, wherever the rows are."""
 
-import logging
 import pickle
 import warnings
 from itertools import pairwise
@@ -10,7 +9,6 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client, LocalCluster
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.base import clone
@@ -18,6 +16,7 @@ from sklearn.base import clone
 from tubeloss import TubeForecaster, distributed
 from tubeloss.cli import forecast_cluster
 from tubeloss.distributed import forecasting
+from tubeloss.distributed.cluster import connected
 from tubeloss.metrics import interval_score
 from tubeloss.series.future import Ends, MissingFutureError
 
@@ -28,18 +27,7 @@ KEYS = ["unique_id", "ds"]
 @pytest.fixture(scope="module")
 def client():
     with (
-        LocalCluster(
-            n_workers=1,
-            threads_per_worker=3,
-            processes=False,
-            host="127.0.0.1",
-            protocol="tcp",
-            dashboard_address="127.0.0.1:0",
-            worker_dashboard_address="127.0.0.1:0",
-            scheduler_kwargs={"dashboard": False},
-            silence_logs=logging.CRITICAL,
-        ) as cluster,
-        Client(cluster) as client,
+        connected(None, None, n_jobs=3) as client,
         dask.config.set({"dataframe.convert-string": False}),
     ):
         yield client

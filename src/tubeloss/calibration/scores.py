@@ -50,12 +50,12 @@ class HeldOutScores:
         return self.groups.by_row(labels, level, lambda run: self.threshold_of(run, level))
 
     def threshold_of(self, scores: Floats, level: float) -> float:
-        """Return the threshold of other scores.
+        """Return the threshold of other sorted scores.
 
         If they are too few for the level, it is their largest or this calibrator's own.
         """
         if len(scores) >= rows_needed(level):
-            return replace(self, scores=np.sort(scores)).threshold(level)
+            return replace(self, scores=scores).threshold(level)
         return max(np.abs(scores[np.isfinite(scores)]).max(initial=0), self.threshold(level))
 
     def group_ratios(self, labels: pd.Categorical | None, level: float) -> Any:

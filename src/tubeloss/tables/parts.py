@@ -89,6 +89,10 @@ def gathered(parts: list[Part], result: Callable[[Part], Floats], *shape: int) -
     return whole
 
 
+def chunks_of(parts: list[Part], level: float) -> list[tuple[Part, Ints, Ranks]]:
+    return [(part, *chunk) for part in parts for chunk in part.calibrated(level)]
+
+
 def answered(
     parts: list[Part], answer: Answer, level: float, workers: Workers, *shape: int
 ) -> Floats:
@@ -98,7 +102,7 @@ def answered(
         part, index, _ = chunk
         whole[part.rows[index]] = answer(*chunk)
 
-    workers.map(fill, [(part, *chunk) for part in parts for chunk in part.calibrated(level)])
+    workers.map(fill, chunks_of(parts, level))
     return whole
 
 

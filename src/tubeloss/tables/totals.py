@@ -13,7 +13,7 @@ from tubeloss.data.groups import combined_keys
 from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.tables.clusters import codes_of, pair_sums
 from tubeloss.tables.fitted import Fitted
-from tubeloss.tables.parts import Part, answered
+from tubeloss.tables.parts import Part, answered, chunks_of
 from tubeloss.tables.routes import Novelty
 from tubeloss.tables.shared_errors import error_units
 from tubeloss.threads import Workers
@@ -55,9 +55,8 @@ def total_quantiles(
     # One row's distribution holds all of its errors already.
     shift, doubt = (centre - expected) * (1 - sizes**-0.5), np.sqrt(1 - 1 / sizes)
     mass = parts[0].predictor.shape.mass
-    chunks = [(part, *chunk) for part in parts for chunk in part.calibrated(0.5)]
     batch = np.cumsum(np.bincount(group, weight > 0)).astype(int) * n_draws // _CHUNK_DRAWS
-    sources = _sources(chunks, weight > 0, batch[group])
+    sources = _sources(chunks_of(parts, 0.5), weight > 0, batch[group])
     values = parts[0].route.calibrators[1].values
 
     def summed(number: int) -> Floats:
