@@ -61,7 +61,7 @@ def forecast(peer):
 def time_reading():
     """Print the best of three times for pandas, and for our reader with every column typed."""
     from tubeloss.cli.inputs import whole_table
-    from tubeloss.cli.options import Source
+    from tubeloss.cli.source import Source
 
     def ours():
         with whole_table(Source(Path("train.csv"))) as reader:

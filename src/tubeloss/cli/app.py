@@ -13,10 +13,7 @@ from tubeloss.cli.commands.fit import fit
 from tubeloss.cli.commands.forecast import forecast
 from tubeloss.cli.commands.predict import predict
 from tubeloss.cli.commands.recalibrate import calibrate, update
-from tubeloss.cli.options import (
-    Model,
-    Report,
-)
+from tubeloss.cli.options import Model, Report
 from tubeloss.cli.terminal import note, note_warnings_once
 
 app = typer.Typer(

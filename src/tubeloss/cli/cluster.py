@@ -13,8 +13,10 @@ from tubeloss.cli.batches import Predictions, Tally, predict_batch
 from tubeloss.cli.fit import save_and_describe
 from tubeloss.cli.giveaways import find_giveaways
 from tubeloss.cli.inputs import opened
-from tubeloss.cli.options import Cluster, Request, Roles, Source, check_model_output
+from tubeloss.cli.options import Cluster, Request, Roles
+from tubeloss.cli.outputs import check_model_output
 from tubeloss.cli.roles import feature_frame, resolved
+from tubeloss.cli.source import Source
 from tubeloss.cli.terminal import note, progress
 from tubeloss.data.columns import Column
 from tubeloss.distributed.cluster import connected, live_workers, results

@@ -6,7 +6,7 @@ from sklearn.datasets import load_diabetes
 from sklearn.model_selection import train_test_split
 
 from tubeloss.cli.evaluate import describe, save_report
-from tubeloss.cli.options import check_report
+from tubeloss.cli.outputs import check_report
 from tubeloss.cli.terminal import progress
 from tubeloss.tables.regressor import TubeRegressor
 

@@ -8,13 +8,14 @@ import pandas as pd
 
 from tubeloss.cli.inputs import (
     labelled_rows,
-    open_model,
     other_columns,
     read_any,
     rows_of,
     whole_table,
 )
-from tubeloss.cli.options import Source, check_report
+from tubeloss.cli.models import open_model
+from tubeloss.cli.outputs import check_report
+from tubeloss.cli.source import Source
 from tubeloss.cli.terminal import note, progress
 from tubeloss.evaluation import Evaluation
 from tubeloss.evaluation.verdicts import weakest_first

@@ -10,8 +10,10 @@ import pyarrow as pa
 import tubeloss
 from tubeloss.cli.giveaways import find_giveaways
 from tubeloss.cli.inputs import known_targets, rows_of, whole_table, without_total
-from tubeloss.cli.options import Roles, Source, check_model_output
+from tubeloss.cli.options import Roles
+from tubeloss.cli.outputs import check_model_output
 from tubeloss.cli.roles import feature_frame, fit_arguments, resolved
+from tubeloss.cli.source import Source
 from tubeloss.cli.terminal import note, progress
 from tubeloss.data.schema import UnusedColumnWarning
 from tubeloss.descriptions import (

@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from tubeloss.cli.inputs import whole_table
-from tubeloss.cli.options import Source, check_output, check_report
+from tubeloss.cli.outputs import check_output, check_report
+from tubeloss.cli.source import Source
 from tubeloss.cli.terminal import note, progress
+from tubeloss.cli.times import times_in
 from tubeloss.data.labels import fold
 from tubeloss.data.schema import Schema
-from tubeloss.data.times import ISO_DATE
 from tubeloss.descriptions import backtest_lines
-from tubeloss.files.dates import gappiness
-from tubeloss.files.numbers import matches
 from tubeloss.files.values import Reader
 from tubeloss.files.writing import check_format, write_frame
 from tubeloss.maths.checks import first_few
@@ -73,7 +72,7 @@ def run_forecast(
     read_holidays(forecaster, source)
     with ExitStack() as stack:
         reader = stack.enter_context(whole_table(source))
-        future_reader = stack.enter_context(whole_table(beside(source, future))) if future else None
+        future_reader = stack.enter_context(whole_table(source.beside(future))) if future else None
         if total := question.total:
             question = question._replace(total=_with_static(forecaster, reader, total))
         table, X_df = read_tables(forecaster, reader, future_reader)
@@ -113,14 +112,9 @@ def run_forecast(
         note(f"Wrote {report}.")
 
 
-def beside(source: Source, path: Path) -> Source:
-    """Return another file that is written as the table is."""
-    return source._replace(path=path, na=None, sheet=None)
-
-
 def read_holidays(forecaster: Any, source: Source) -> None:
     if path := _holiday_file(forecaster):
-        with whole_table(beside(source, path)) as listed:
+        with whole_table(source.beside(path)) as listed:
             times, names = listed.dates(listed.find("ds")), listed.verbatim(listed.find("holiday"))
         forecaster.set_params(holidays=pd.DataFrame({"ds": times, "holiday": names}))
 
@@ -222,23 +216,6 @@ def read_tables(
     )
     forecaster.set_params(**({"id_col": ids[0]} if ids else {}))
     return table, X_df
-
-
-def times_in(reader: Reader, name: str, after: pd.Series | None = None) -> pd.Series:
-    """Where days and months could be swapped, take the reading that gives a regular series."""
-    cells = reader.cells.series(name)
-    if len(cells) == 0:
-        raise ValueError("The table has a header but no rows.")
-    if not reader.cells.is_text(name):
-        return cells
-    text, has_format = cells.str.strip(), reader.conventions.given_date_format is not None
-    if not has_format and matches(text, r"-?\d+(\.0*)?").mean() > 0.5:
-        return reader.numbers(name)
-    if not has_format and matches(text, ISO_DATE.pattern).all():
-        return text.astype(object)  # The forecaster parses these itself, with their offsets.
-
-    earlier = [] if after is None else [pd.to_datetime(after)]
-    return reader.dates(name, cost=lambda reading: gappiness(pd.concat([*earlier, reading])))
 
 
 def _backtest(forecaster: Any, table: pd.DataFrame, asked: int) -> Backtest | None:

@@ -15,14 +15,14 @@ from tubeloss.cli.cluster import parquet_of
 from tubeloss.cli.forecast import (
     Question,
     answer_with_last_rows,
-    beside,
     read_holidays,
     read_tables,
-    times_in,
 )
 from tubeloss.cli.inputs import opened
-from tubeloss.cli.options import Cluster, Source
+from tubeloss.cli.options import Cluster
+from tubeloss.cli.source import Source
 from tubeloss.cli.terminal import note, progress
+from tubeloss.cli.times import times_in
 from tubeloss.data.columns import Column
 from tubeloss.distributed.cluster import connected, results
 from tubeloss.files.cells import Cells, find_name
@@ -71,7 +71,7 @@ def run_forecast_on(
 ) -> None:
     read_holidays(forecaster, source)
     with ExitStack() as stack:
-        sources = [source, beside(source, future)] if future else [source]
+        sources = [source, source.beside(future)] if future else [source]
         files = [_parquet(stack, each) for each in sources]
         static = forecaster.static_features or []
         for name in [forecaster.time_col, forecaster.target_col, *static]:

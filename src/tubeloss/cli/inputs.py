@@ -3,51 +3,41 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from tubeloss.cli.options import Source
+from tubeloss.cli.source import Source
 from tubeloss.cli.terminal import note
 from tubeloss.files.cells import find_name
 from tubeloss.files.conventions import EVERY_COLUMN, Conventions
 from tubeloss.files.tables import open_table, read_whole
 from tubeloss.files.values import Reader
 from tubeloss.maths.checks import first_few
-from tubeloss.storage.models import load
-from tubeloss.tables.model import open_for_answers
 
 
 @contextmanager
 def opened(source: Source, model: Any = None) -> Iterator[Conventions]:
     """Open a table. With a model, what held for its training file holds here too."""
     in_training = model.file_conventions_ if model else {}
-    with open_table(source.path, source.encoding, source.sheet) as table:
+    with open_table(source.path, source.reading.encoding, source.reading.sheet) as table:
         na: dict[str, list[str]] = {}
         for name, values in in_training.get("na", {}).items():
             with suppress(ValueError):  # This file need not have that column.
                 na[name and find_name(name, table.names)] = list(values)
-        for entry in source.na or []:
+        for entry in source.reading.na or []:
             name, is_named, value = entry.rpartition("=")
             column = find_name(name, table.names) if is_named else EVERY_COLUMN
             na.setdefault(column, []).append(value.strip())
-        yield Conventions(table, source.decimal, source.date_format, na, in_training)
+        yield Conventions(
+            table, source.reading.decimal, source.reading.date_format, na, in_training
+        )
 
 
 @contextmanager
 def whole_table(source: Source, model: Any = None) -> Iterator[Reader]:
     with opened(source, model) as conventions:
         yield Reader(read_whole(conventions.table), conventions)
-
-
-def open_model(path: Path, jobs: int | None, as_estimator: bool = False) -> Any:
-    """Only an estimator can be saved or sent to a cluster, but it takes longer to import."""
-    model = load(path) if as_estimator else open_for_answers(path)
-    if not hasattr(model, "predict_interval"):
-        raise ValueError(f"{path} holds a forecaster. Open it in Python with tubeloss.load.")
-    model.n_jobs = jobs
-    return model
 
 
 def features_for(model: Any, reader: Reader, target: str | None = None) -> pd.DataFrame:

@@ -1,7 +1,5 @@
 """The types of the commands' options."""
 
-import os
-import sys
 from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
@@ -52,11 +50,6 @@ class Side(StrEnum):
     at_least = "lower"
 
 
-class DecimalMark(StrEnum):
-    point = "."
-    comma = ","
-
-
 def check_level(level: float | None) -> float | None:
     if level is not None and not 0 < level < 1:
         raise typer.BadParameter("give a fraction between 0 and 1, such as 0.9 for 90%.")
@@ -67,14 +60,6 @@ def check_levels(levels: list[float] | None) -> list[float | None]:
     return [check_level(level) for level in levels or []]
 
 
-_TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx")
-_READING = "Reading the table"
-Table = Annotated[
-    Path,
-    typer.Argument(
-        metavar="TABLE", help="A CSV, TSV, Excel or Parquet file, a Parquet folder, or - for stdin."
-    ),
-]
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A file that `tubeloss fit` wrote.")]
 Level = Annotated[
     float | None,
@@ -107,43 +92,6 @@ Workers = Annotated[
 ]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same model.", min=0)]
 Jobs = Annotated[int | None, typer.Option(help="Threads to use.", show_default="all", min=1)]
-Encoding = Annotated[
-    str | None, typer.Option(help="Text encoding, such as cp1251.", rich_help_panel=_READING)
-]
-Decimal = Annotated[
-    DecimalMark | None, typer.Option(help="Decimal mark.", rich_help_panel=_READING)
-]
-MissingValues = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--na",
-        metavar="[COL=]VALUE",
-        help="A value that means missing, in one column or in all; repeatable.",
-        rich_help_panel=_READING,
-    ),
-]
-Sheet = Annotated[
-    str | None,
-    typer.Option(help="An Excel sheet.", show_default="the first", rich_help_panel=_READING),
-]
-DateFormat = Annotated[
-    str | None, typer.Option(help="Format of dates, such as %d/%m/%Y.", rich_help_panel=_READING)
-]
-
-
-class Source(NamedTuple):
-    """A table file, and how to read what is ambiguous in it."""
-
-    path: Path
-    encoding: str | None = None
-    decimal: str | None = None
-    date_format: str | None = None
-    na: list[str] | None = None
-    sheet: str | None = None
-
-    @property
-    def label(self) -> str:
-        return "standard input" if self.path == Path("-") else self.path.name
 
 
 class Roles(NamedTuple):
@@ -182,36 +130,3 @@ class Request(NamedTuple):
     above: Sequence[str] = ()
     below: Sequence[str] = ()
     explain: bool = False
-
-
-def check_output(output: Path, *inputs: Path) -> None:
-    """Refuse, before any work is done, an output that cannot or must not be written."""
-    if output.is_dir():
-        raise ValueError(f"{output} is a folder that exists already. Choose another name.")
-    if not output.parent.is_dir():
-        raise ValueError(f"Cannot write {output}: its folder does not exist.")
-    if any(_is_part_of(output, path) for path in inputs):
-        raise ValueError(f"{output} is also an input, and would be lost. Choose another name.")
-
-
-def check_model_output(output: Path, *inputs: Path) -> None:
-    check_output(output, *inputs)
-    if output.suffix.lower() in _TABLE_SUFFIXES or output == Path("-"):
-        raise ValueError(f"{output} looks like a table, but this writes a model. Try model.tube.")
-
-
-def check_report(report: Path | None, *inputs: Path) -> None:
-    if report:
-        check_output(report, *inputs)
-        if report.suffix.lower() not in (".html", ".htm"):
-            raise ValueError(f"--report writes a web page, so {report} should end in .html.")
-
-
-def _is_part_of(output: Path, source: Path) -> bool:
-    if source.is_dir():
-        return output.resolve().is_relative_to(source.resolve())
-    if not output.is_file():
-        return False
-    if source == Path("-"):  # The shell may have opened the output as standard input.
-        return os.path.samestat(output.stat(), os.fstat(sys.stdin.fileno()))
-    return source.exists() and output.samefile(source)

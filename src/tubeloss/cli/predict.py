@@ -9,13 +9,15 @@ import pandas as pd
 from tubeloss.cli.batches import Predictions, Tally, predict_batch
 from tubeloss.cli.inputs import (
     features_for,
-    open_model,
     opened,
     read_any,
     whole_table,
     without_total,
 )
-from tubeloss.cli.options import Cluster, Request, Source, check_output
+from tubeloss.cli.models import open_model
+from tubeloss.cli.options import Cluster, Request
+from tubeloss.cli.outputs import check_output
+from tubeloss.cli.source import Source
 from tubeloss.cli.terminal import note, progress
 from tubeloss.files.conventions import Conventions
 from tubeloss.files.values import Reader

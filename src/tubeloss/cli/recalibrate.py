@@ -6,8 +6,10 @@ from typing import Any
 
 import pandas as pd
 
-from tubeloss.cli.inputs import labelled_rows, open_model, rows_of, whole_table
-from tubeloss.cli.options import Source, check_model_output
+from tubeloss.cli.inputs import labelled_rows, rows_of, whole_table
+from tubeloss.cli.models import open_model
+from tubeloss.cli.outputs import check_model_output
+from tubeloss.cli.source import Source
 from tubeloss.cli.terminal import note, progress
 from tubeloss.descriptions import group_lines
 from tubeloss.metrics import coverage, mean_width

@@ -4,23 +4,11 @@ from typing import Annotated
 
 import typer
 
-from tubeloss.cli.options import (
-    DateFormat,
-    Decimal,
-    Encoding,
-    Jobs,
-    Level,
-    MissingValues,
-    Model,
-    Report,
-    Sheet,
-    Side,
-    Source,
-    Table,
-    TrueValues,
-)
+from tubeloss.cli.options import Jobs, Level, Model, Report, Side, TrueValues
+from tubeloss.cli.source import Reading, Source, Table, reads_tables
 
 
+@reads_tables
 def evaluate(
     model: Model,
     table: Table,
@@ -46,16 +34,13 @@ def evaluate(
     target: TrueValues = None,
     level: Level = None,
     jobs: Jobs = None,
-    encoding: Encoding = None,
-    decimal: Decimal = None,
-    date_format: DateFormat = None,
-    na: MissingValues = None,
-    sheet: Sheet = None,
+    *,
+    reading: Reading,
 ) -> None:
     """Measure coverage and width on rows that the model has not seen."""
     from tubeloss.cli.evaluate import Question, run_evaluate
 
-    source = Source(table, encoding, decimal, date_format, na, sheet)
+    source = Source(table, reading)
     question = Question(level, side.value, by, tolerance)
     verdict = run_evaluate(model, source, target, question, jobs, as_json, report)
     if fail_if_short and verdict in ("short", None):

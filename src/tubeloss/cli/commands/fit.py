@@ -8,25 +8,20 @@ import typer
 from tubeloss.cli.options import (
     CalibrateBy,
     Cluster,
-    DateFormat,
-    Decimal,
-    Encoding,
     Jobs,
     Learner,
-    MissingValues,
     ModelOutput,
     Preset,
     Roles,
     Scheduler,
     Seed,
-    Sheet,
-    Source,
-    Table,
     Workers,
     check_level,
 )
+from tubeloss.cli.source import Reading, Source, Table, reads_tables
 
 
+@reads_tables
 def fit(
     table: Table,
     target: Annotated[str, typer.Option(help="The column to predict.")],
@@ -74,13 +69,10 @@ def fit(
     ] = None,
     seed: Seed = 0,
     jobs: Jobs = None,
-    encoding: Encoding = None,
-    decimal: Decimal = None,
-    date_format: DateFormat = None,
-    na: MissingValues = None,
-    sheet: Sheet = None,
     scheduler: Scheduler = None,
     workers: Workers = None,
+    *,
+    reading: Reading,
 ) -> None:
     """Learn intervals for one column of a table from its other columns."""
     from tubeloss.cli.fit import make_estimator, run_fit
@@ -109,7 +101,7 @@ def fit(
         time,
         text_pair,
     )
-    source = Source(table, encoding, decimal, date_format, na, sheet)
+    source = Source(table, reading)
     if cluster:
         from tubeloss.cli.cluster import run_fit_on
 

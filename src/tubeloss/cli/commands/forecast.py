@@ -9,26 +9,20 @@ import typer
 from tubeloss.cli.options import (
     Aggregate,
     Cluster,
-    DateFormat,
-    Decimal,
-    Encoding,
     Forecaster,
     ForecastPreset,
     Jobs,
     Missing,
-    MissingValues,
     Output,
     Report,
     Scheduler,
     Seed,
-    Sheet,
     Side,
-    Source,
-    Table,
     Workers,
     check_level,
     check_levels,
 )
+from tubeloss.cli.source import Reading, Source, Table, reads_tables
 
 _TOTALS = "Totals"
 
@@ -39,6 +33,7 @@ class Over(StrEnum):
     both = "both"
 
 
+@reads_tables
 def forecast(
     table: Table,
     time: Annotated[str, typer.Option(help="The column of dates or step numbers.")],
@@ -121,11 +116,8 @@ def forecast(
     jobs: Jobs = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
-    encoding: Encoding = None,
-    decimal: Decimal = None,
-    date_format: DateFormat = None,
-    na: MissingValues = None,
-    sheet: Sheet = None,
+    *,
+    reading: Reading,
 ) -> None:
     """Forecast one series or many, with an interval at every step."""
     if (steps or over or by) and not total:
@@ -159,7 +151,7 @@ def forecast(
         n_jobs=jobs,
         random_state=seed,
     )
-    source = Source(table, encoding, decimal, date_format, na, sheet)
+    source = Source(table, reading)
     question = Question(
         side.value,
         quantile or None,

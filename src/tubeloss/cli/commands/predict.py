@@ -6,24 +6,19 @@ import typer
 
 from tubeloss.cli.options import (
     Cluster,
-    DateFormat,
-    Decimal,
-    Encoding,
     Jobs,
-    MissingValues,
     Model,
     Output,
     Request,
     Scheduler,
-    Sheet,
     Side,
-    Source,
-    Table,
     Workers,
     check_levels,
 )
+from tubeloss.cli.source import Reading, Source, Table, reads_tables
 
 
+@reads_tables
 def predict(
     model: Model,
     table: Table,
@@ -71,18 +66,15 @@ def predict(
         typer.Option(metavar="COL", help="With --total, a sum for each label; repeatable."),
     ] = None,
     jobs: Jobs = None,
-    encoding: Encoding = None,
-    decimal: Decimal = None,
-    date_format: DateFormat = None,
-    na: MissingValues = None,
-    sheet: Sheet = None,
     scheduler: Scheduler = None,
     workers: Workers = None,
+    *,
+    reading: Reading,
 ) -> None:
     """Add the columns prediction, lower and upper to a table."""
     from tubeloss.cli.predict import run_predict, run_total
 
-    source = Source(table, encoding, decimal, date_format, na, sheet)
+    source = Source(table, reading)
     cluster = Cluster.if_asked(scheduler, workers)
     request = Request(
         level or [], side.value, flag_far, quantile or [], above or [], below or [], explain
