@@ -21,7 +21,7 @@ def resolved(roles: Roles, names: list[str]) -> Roles:
         return None if name is None else find_name(name, names)
 
     def find_all(entries: list[str]) -> list[str]:
-        return [name for entry in entries for name in _listed(entry, names)]
+        return [name for entry in entries for name in listed_names(entry, names)]
 
     target, group, weight, by = map(find, [roles.target, roles.group, roles.weight, roles.by])
     dropped, pair = find_all(roles.drop), list(map(find, roles.text_pair or []))
@@ -59,7 +59,7 @@ def resolved(roles: Roles, names: list[str]) -> Roles:
     )
 
 
-def _listed(entry: str, names: list[str]) -> list[str]:
+def listed_names(entry: str, names: list[str]) -> list[str]:
     """An entry is one column's name, which may hold commas, or else a list of names."""
     try:
         return [find_name(entry, names)]

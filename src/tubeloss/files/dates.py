@@ -26,6 +26,12 @@ _DAYS = ["%d/%m/%y", "%m/%d/%y", "%y/%m/%d", "%d/%b/%y", "%d/%m/%Y", "%m/%d/%Y"]
 _TIMES = ["", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"]
 
 
+def like_a_period(text: pd.Series) -> pd.Series:
+    """Say which texts could be a date or a period, in any spelling. A year is one too."""
+    pattern = rf"{LIKE_A_DATE}|(?:{_MONTH}|[QWM]|CW|KW|FY|[-/. ]|\d)*\d\d(?:{_MONTH}|[QWM\d/. -])*"
+    return text.astype(str).str.strip().str.fullmatch(pattern).fillna(False).astype(bool)
+
+
 def likely_formats(example: str) -> list[str]:
     if ISO_DATE.fullmatch(example):
         return [ISO]
