@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from tests.helpers import long_table
 from tubeloss import plot
 from tubeloss.report.series import series_sections
-from tubeloss.series.backtest import backtest_evaluation
+from tubeloss.series.backtest import Judging, backtest_evaluation
 from tubeloss.series.columns import Columns
 from tubeloss.series.table import SeriesTable
 
@@ -25,7 +25,7 @@ def backtest_of(df, h, windows, point=100.0, half=1.645, future=(), static=(), *
     rows["tube"] = point
     for level, width in [(50, 0.41 * half), (90, half)]:
         rows[f"tube-lo-{level}"], rows[f"tube-hi-{level}"] = point - width, point + width
-    return backtest_evaluation(rows, table, **settings), table
+    return backtest_evaluation(rows, table, Judging(0.9, "both", None, 0), **settings), table
 
 
 def test_errors_beside_the_seasonal_naive():

@@ -15,9 +15,10 @@ import tubeloss
 from tests.helpers import check_released_forecaster, long_table
 from tubeloss import TubeForecaster
 from tubeloss.series.clock import Clock
-from tubeloss.series.columns import Columns, ForecastWarning
+from tubeloss.series.columns import Columns
 from tubeloss.series.future import origins_and_future
 from tubeloss.series.table import SeriesTable
+from tubeloss.series.warnings import ForecastWarning
 from tubeloss.storage.archive import _pack, _unpack
 from tubeloss.storage.records import from_plain, to_plain
 

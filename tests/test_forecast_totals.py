@@ -12,8 +12,8 @@ import tubeloss
 from tests.helpers import ROOT, long_table, run_examples, run_shell_examples
 from tubeloss import TubeForecaster
 from tubeloss.series import paths as paths_module
-from tubeloss.series.columns import ForecastWarning
 from tubeloss.series.groups import crossed, group_codes
+from tubeloss.series.warnings import ForecastWarning
 
 pytestmark = pytest.mark.filterwarnings("ignore:The history is too short")
 H = 5

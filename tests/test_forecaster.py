@@ -8,7 +8,7 @@ from scipy.stats import norm
 import tubeloss
 from tests.helpers import band, check_forecaster_round_trip, long_table, seasonal_panel
 from tubeloss import TubeForecaster
-from tubeloss.series.columns import ForecastWarning
+from tubeloss.series.warnings import ForecastWarning
 
 pytestmark = pytest.mark.filterwarnings("ignore:The history is too short")
 
@@ -232,8 +232,7 @@ def test_backtest_equals_fit_then_updates():
             window.iloc[:, 4:].to_numpy()
         )
         before = cutoff
-    with pytest.raises(ValueError, match="new observations only"):
-        model.update(known[-1:])
+    assert model.predict().equals(model.update(known[-1:]).predict())
 
 
 @pytest.mark.filterwarnings("ignore:.*treated as gaps")

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from tubeloss.calibration.groups import fewest_rows
+from tubeloss.calibration.limits import resolve_limits
 from tubeloss.maths.checks import first_few
-from tubeloss.wording import amount, percent
+from tubeloss.wording import amount, percent, shown
 
 _KIND_LABELS = {
     "number": "Numbers",
@@ -93,9 +94,11 @@ def forward_lines(model: Any) -> list[str]:
 def backtest_lines(result: Any) -> list[str]:
     low, high = result.coverage_range
     lines = [
-        f"Backtest: the {percent(result.confidence_level)} intervals held {result.coverage:.1%} "
-        f"of {len(result.rows):,} values (95% confidence interval: {low:.1%} to {high:.1%}).",
-        f"Their average width was {amount(result.mean_width)}. {result.verdict_in_words}",
+        f"Backtest: the {percent(result.confidence_level)} {result.bounds_name}s held "
+        f"{result.coverage:.1%} of {len(result.rows):,} values "
+        f"(95% confidence interval: {low:.1%} to {high:.1%}).",
+        f"Their average {result.width_name} was {amount(result.mean_width)}.",
+        result.verdict_in_words,
         result.errors_in_words,
     ]
     for name in result.features_to_show(0):
@@ -109,7 +112,6 @@ def backtest_lines(result: Any) -> list[str]:
 
 def _table(model: Any) -> list[str]:
     summary = model.summary_
-    low, high = (amount(end) if np.isfinite(end) else "none" for end in summary.limits)
     codes = [
         f"{name}={value}" if name else value
         for name, values in model.file_conventions_.get("na", {}).items()
@@ -119,7 +121,7 @@ def _table(model: Any) -> list[str]:
     return [
         f"Target: {summary.target or 'unnamed'}, learned from {summary.rows:,} rows",
         f"Level: {percent(model.confidence_level)}",
-        f"Limits: lowest {low}, highest {high}",
+        _limits_line(summary.limits),
         f"Tube: r = {model.r_:.2f}, delta = {model.delta_:.3g}",
         "Calibration: "
         + _METHODS.get(summary.calibration, "none").format(summary.calibration_rows),
@@ -133,12 +135,44 @@ def _table(model: Any) -> list[str]:
     ]
 
 
+def history_line(model: Any) -> str:
+    table = model.fitted_.table.whole()
+    panel = table.panel
+    first, last = table.clock.times(np.array([panel.first_ticks.min(), panel.last_ticks.max()]))
+    named_by = f", named by {' and '.join(table.columns.ids)}" * table.has_ids
+    return f"History: {len(panel):,} series{named_by}, from {shown(first)} to {shown(last)}"
+
+
+def update_line(model: Any) -> str:
+    counts = model.last_update_
+    return (
+        f"Last update: {counted(counts.new_values, 'new value')}, "
+        f"{counted(counts.revised_values, 'revised value')}, {counts.new_series:,} new series"
+    )
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def _forecaster(model: Any) -> list[str]:
-    history = model.history_
-    times, seasons = history[model.time_col], first_few(model.season_lengths_) or "none"
+    columns, holidays = model.fitted_.table.columns, model.holidays
+    facts = {
+        "Seasons, in steps": first_few(model.season_lengths_) or "none",
+        "Features known in advance": first_few(columns.future, 200),
+        "Static features": first_few(columns.static, 200),
+        "Holidays": holidays if isinstance(holidays, str | None) else "your own list",
+    }
     return [
-        f"Target: {model.target_col}, {model.h} steps ahead",
+        f"Target: {model.target_col}, {counted(model.h, 'step')} ahead along {model.time_col}",
         f"Level: {percent(model.confidence_level)}",
-        f"Series: {history[model.id_col].nunique():,}, from {times.min()} to {times.max()}",
-        f"Seasons, in steps: {seasons}",
+        *([] if model.limits == "auto" else [_limits_line(resolve_limits(model.limits, 0))]),
+        history_line(model),
+        *([update_line(model)] if model.last_update_ else []),
+        *(f"{name}: {fact}" for name, fact in facts.items() if fact),
     ]
+
+
+def _limits_line(limits: tuple[float, float]) -> str:
+    low, high = (amount(end) if np.isfinite(end) else "none" for end in limits)
+    return f"Limits: lowest {low}, highest {high}"

@@ -59,8 +59,12 @@ def run_evaluate(
         note(result.verdict_in_words)
     if report:
         save_report(result, report, f"{model_path.name} on {source.label}")
-    print(json.dumps(result.to_dict(), indent=2) if as_json else describe(result))
+    print_result(result, as_json)
     return result.verdict
+
+
+def print_result(result: Evaluation, as_json: bool) -> None:
+    print(json.dumps(result.to_dict(), indent=2) if as_json else describe(result))
 
 
 def _groups(model: Any, reader: Reader, X: pd.DataFrame, y: pd.Series, asked: str) -> Any:

@@ -12,20 +12,18 @@ import pyarrow as pa
 
 from tubeloss import distributed
 from tubeloss.cli.cluster import parquet_of
-from tubeloss.cli.forecast import (
-    Question,
-    answer_with_last_rows,
-    read_holidays,
-    read_tables,
-)
+from tubeloss.cli.forecast import answer_with_last_rows, keep_floor
+from tubeloss.cli.forecast_answer import Question
 from tubeloss.cli.inputs import opened
-from tubeloss.cli.options import Cluster
+from tubeloss.cli.options import Cluster, Layout
+from tubeloss.cli.roles import listed_names
+from tubeloss.cli.series_tables import read_first_tables, read_holidays, resolved
 from tubeloss.cli.source import Source
 from tubeloss.cli.terminal import note, progress
 from tubeloss.cli.times import times_in
 from tubeloss.data.columns import Column
 from tubeloss.distributed.cluster import connected, results
-from tubeloss.files.cells import Cells, find_name
+from tubeloss.files.cells import Cells
 from tubeloss.files.conventions import Conventions
 from tubeloss.files.parquet import Parquet, Span
 from tubeloss.files.values import Reader
@@ -37,12 +35,11 @@ _PEEKED_ROWS = 200_000
 
 @dataclass(frozen=True)
 class _Typed:
-    """Reads any span of a table with the same types. ``ids`` has the id's column, if any."""
+    """Reads any span of a table with the same types."""
 
     table: Parquet
     conventions: Conventions
-    time: str
-    ids: list[str]
+    layout: Layout
     columns: list[Column]
 
     def __call__(self, span: Span) -> pd.DataFrame:
@@ -51,8 +48,9 @@ class _Typed:
     def typed(self, cells: Cells) -> pd.DataFrame:
         reader = Reader(cells.checked(), self.conventions)
         columns = {column.name: reader.like(column) for column in self.columns}
-        ids = {name: reader.verbatim(reader.find(name)) for name in self.ids}
-        return pd.DataFrame({self.time: times_in(reader, reader.find(self.time)), **ids, **columns})
+        ids = {name: reader.verbatim(reader.find(name)) for name in self.layout.ids}
+        times = times_in(reader, str(self.layout.time))
+        return pd.DataFrame({self.layout.time_col: times, **columns, **ids})
 
     def lazy(self) -> Any:
         import dask.dataframe as dd
@@ -65,25 +63,26 @@ def run_forecast_on(
     cluster: Cluster,
     forecaster: Any,
     source: Source,
-    question: Question,
+    layout: Layout,
     future: Path | None,
+    question: Question,
     output: Path | None,
 ) -> None:
     read_holidays(forecaster, source)
     with ExitStack() as stack:
         sources = [source, source.beside(future)] if future else [source]
         files = [_parquet(stack, each) for each in sources]
-        static = forecaster.static_features or []
-        for name in [forecaster.time_col, forecaster.target_col, *static]:
-            find_name(name, files[0][0].names)
+        layout = resolved(layout, files[0][0].names)
+        for entry in filter(None, [layout.time, layout.target, *layout.static]):
+            listed_names(entry, files[0][0].names)  # A mistyped name needs no cluster to be found.
         client = stack.enter_context(connected(*cluster, forecaster.n_jobs))
-        frame, X_df = _lazy_tables(client, forecaster, *files)
+        frame, X_df = _lazy_tables(client, forecaster, layout, *files)
         asked = question.columns(forecaster)
         with progress():
             result = answer_with_last_rows(
                 forecaster, X_df, lambda: distributed.forecast(forecaster, frame, X_df, **asked)
             )
-        if forecaster.id_col not in frame.columns:
+        if not layout.ids:
             result = result.drop(columns=forecaster.id_col)
         rows = _write(client, result, output)
     note(f"Forecast {rows // forecaster.h:,} series.")
@@ -101,20 +100,22 @@ def _parquet(stack: ExitStack, source: Source) -> tuple[Parquet, Conventions]:
 def _lazy_tables(
     client: Any,
     forecaster: Any,
+    layout: Layout,
     past: tuple[Parquet, Conventions],
     ahead: tuple[Parquet, Conventions] | None = None,
 ) -> tuple[Any, Any]:
     """Some whole series settle the columns' roles and types, as the table would in one process."""
-    peeked = Reader(_some_series(client, past[0], forecaster.id_col).checked(), past[1])
-    table, _ = read_tables(forecaster, peeked, ahead and Reader(next(ahead[0].batches()), ahead[1]))
-    time, ids = forecaster.time_col, [name for name in [forecaster.id_col] if name in table]
+    peeked = Reader(_some_series(client, past[0], layout.ids).checked(), past[1])
+    future = ahead and Reader(next(ahead[0].batches()), ahead[1])
+    table, _, layout = read_first_tables(forecaster, layout, peeked, future)
+    keep_floor(forecaster, table)
     known, static = (
         [_column(name, table[name]) for name in names]
         for names in (forecaster.future_features, forecaster.static_features)
     )
     target = Column(forecaster.target_col, "number")
-    frame = _Typed(*past, time, ids, [target, *known, *static]).lazy()
-    return frame, ahead and _Typed(*ahead, time, ids, known).lazy()
+    frame = _Typed(*past, layout, [target, *known, *static]).lazy()
+    return frame, ahead and _Typed(*ahead, layout, known).lazy()
 
 
 def _column(name: str, values: pd.Series) -> Column:
@@ -123,24 +124,24 @@ def _column(name: str, values: pd.Series) -> Column:
     return replace(column, kind="category") if is_label else column
 
 
-def _some_series(client: Any, table: Parquet, id_col: str) -> Cells:
+def _some_series(client: Any, table: Parquet, ids: list[str]) -> Cells:
     """Fetch all rows of some series, and of at least one."""
-    spans, has_ids = table.spans(), id_col != "unique_id" or id_col in table.names
-    name = find_name(id_col, table.names) if has_ids else None
+    spans = table.spans()
     share = _PEEKED_ROWS / sum(span.rows for span in spans)
-    draw = max(share, _draws(next(table.batches()), name).min())
-    parts = results(client, client.map(partial(_drawn, table, name, draw), spans, pure=False))
+    draw = max(share, _draws(next(table.batches()), ids).min())
+    parts = results(client, client.map(partial(_drawn, table, ids, draw), spans, pure=False))
     rows = pd.Index(np.concatenate([part.rows for part in parts]))
     return Cells(pa.concat_tables(part.table for part in parts), rows, table.headers)
 
 
-def _draws(cells: Cells, id_col: str | None) -> np.ndarray:
-    return draws_of(cells.series(id_col).to_frame(), id_col) if id_col else np.zeros(len(cells))
+def _draws(cells: Cells, ids: list[str]) -> np.ndarray:
+    frame = pd.DataFrame({name: cells.series(name) for name in ids})
+    return draws_of(frame, ids) if ids else np.zeros(len(cells))
 
 
-def _drawn(table: Parquet, id_col: str | None, draw: float, span: Span) -> Cells:
+def _drawn(table: Parquet, ids: list[str], draw: float, span: Span) -> Cells:
     cells = table.read(span)
-    is_drawn = _draws(cells, id_col) <= draw
+    is_drawn = _draws(cells, ids) <= draw
     return Cells(cells.table.filter(is_drawn), cells.rows[is_drawn], cells.headers)
 
 

@@ -1,6 +1,6 @@
 """The types of the commands' options."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, NamedTuple
@@ -44,6 +44,12 @@ class Missing(StrEnum):
     gap = "gap"
 
 
+class Over(StrEnum):
+    steps = "steps"
+    series = "series"
+    both = "both"
+
+
 class Side(StrEnum):
     both = "both"
     at_most = "upper"
@@ -56,11 +62,24 @@ def check_level(level: float | None) -> float | None:
     return level
 
 
+def refuse_given(options: Mapping[str, object], reason: str) -> None:
+    for name, value in options.items():
+        if value:
+            raise typer.BadParameter(f"{name} {reason}")
+
+
+def check_limits(minimum: float | None, maximum: float | None) -> None:
+    if minimum is not None and maximum is not None and minimum >= maximum:
+        raise typer.BadParameter("--min must be below --max.")
+
+
 def check_levels(levels: list[float] | None) -> list[float | None]:
     return [check_level(level) for level in levels or []]
 
 
-Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A file that `tubeloss fit` wrote.")]
+Model = Annotated[
+    Path, typer.Argument(metavar="MODEL", help="A model that `fit` or `forecast --save` wrote.")
+]
 Level = Annotated[
     float | None,
     typer.Option(help="Share of rows to cover.", show_default="the model's", callback=check_level),
@@ -90,6 +109,26 @@ Workers = Annotated[
     int | None,
     typer.Option(help="Start a local Dask cluster.", min=1, rich_help_panel="Scaling out"),
 ]
+Minimum = Annotated[float | None, typer.Option("--min", help="The target's lowest value.")]
+Maximum = Annotated[float | None, typer.Option("--max", help="The target's highest value.")]
+Wide = Annotated[
+    bool, typer.Option("--wide", help="The series' table has a column for each period or series.")
+]
+Plot = Annotated[Path | None, typer.Option(help="Draw the largest series: PNG, SVG or PDF.")]
+Steps = Annotated[
+    int | None,
+    typer.Option(
+        help="Add up only a forecast's first steps, such as a lead time.",
+        min=1,
+        rich_help_panel="Totals",
+    ),
+]
+SumOver = Annotated[
+    Over | None,
+    typer.Option(
+        help="What to add up in a forecast.", show_default="steps", rich_help_panel="Totals"
+    ),
+]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same model.", min=0)]
 Jobs = Annotated[int | None, typer.Option(help="Threads to use.", show_default="all", min=1)]
 
@@ -107,6 +146,37 @@ class Roles(NamedTuple):
     time: str | None
     text_pair: tuple[str, str] | None
     left_out: Sequence[str] = ()
+
+
+class Layout(NamedTuple):
+    """Where a file holds its series. ``time`` may list several columns, as "year,month" does."""
+
+    time: str | None
+    target: str | None
+    ids: list[str]
+    static: list[str]
+    is_wide: bool
+
+    @property
+    def time_col(self) -> str:
+        """The name of the one column of times in a forecast."""
+        return str(self.time).replace(",", "_")
+
+
+class Total(NamedTuple):
+    """Which of a forecaster's values --total adds up."""
+
+    steps: int | None
+    over: str
+    by: list[str]
+
+    @classmethod
+    def if_asked(
+        cls, total: bool, steps: int | None, over: "Over | None", by: list[str] | None
+    ) -> "Total | None":
+        if (steps or over or by) and not total:
+            raise typer.BadParameter("--steps, --over and --by go with --total.")
+        return cls(steps, (over or Over.steps).value, by or []) if total else None
 
 
 class Cluster(NamedTuple):

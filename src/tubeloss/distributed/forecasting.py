@@ -25,19 +25,14 @@ from tubeloss.distributed.series_rows import (
     selected,
 )
 from tubeloss.series.answers import warn_if_pooled
-from tubeloss.series.columns import (
-    Columns,
-    checked_frame,
-    held_warnings,
-    warn,
-    warn_of_unused_columns,
-)
+from tubeloss.series.columns import Columns, checked_frame, warn_of_unused_columns
 from tubeloss.series.forecaster import TubeForecaster
 from tubeloss.series.future import Ends, given_future, refuse_far_horizon, refuse_needless_future
 from tubeloss.series.gaps import Gaps
 from tubeloss.series.parts import SeriesSample, TablePart, sampled_table, text_times, with_times
 from tubeloss.series.state import ForecastState
 from tubeloss.series.table import SeriesTable
+from tubeloss.series.warnings import held_warnings, warn
 from tubeloss.threads import start_workers
 
 logger = logging.getLogger(__name__)
@@ -92,7 +87,7 @@ def forecast(
         parts = _Parts.plan(client, frame, X_df, columns, h, fitted)
         surveys = parts.submit(client, _survey)
         picked = client.map(_findings, surveys)
-        earliest_end, id_type = _conclude(parts, results(client, picked))
+        earliest_end, no_ids = _conclude(parts, results(client, picked))
         if fitted:
             shared = _without_series(forecaster, fitted)
         else:
@@ -103,7 +98,7 @@ def forecast(
     shares = shared._shares(level, side, quantiles)
     warn_if_pooled(shared.fitted_, max(shared._levels(level)))
     times = parts.reader.empty.clock.times(np.zeros(1, int))[:0]
-    meta = pd.DataFrame({columns.id: pd.Index([], id_type), columns.time: times})
+    meta = pd.DataFrame(no_ids | {columns.time: times})
     meta = meta.assign(**dict.fromkeys(["tube", *shares], np.empty(0)))
     job = dask.delayed(_Job(parts.reader, shared, shares, earliest_end, meta), traverse=False)
     return dd.map_partitions(
@@ -115,7 +110,7 @@ def _future_frame(X_df: Any, columns: Columns, has_ids: bool) -> dd.DataFrame | 
     if X_df is None:
         return None
     refuse_needless_future(columns)
-    needed = [columns.id] * has_ids + [columns.time, *columns.future]
+    needed = columns.ids * has_ids + [columns.time, *columns.future]
     if not isinstance(X_df, dd.DataFrame):
         with dask.config.set({"dataframe.convert-string": False}):
             X_df = dd.from_pandas(checked_frame(X_df, needed), chunksize=_PART_POINTS, sort=False)
@@ -158,7 +153,7 @@ class _Parts(NamedTuple):
         h: int,
         fitted: ForecastState | None,
     ) -> "_Parts":
-        used = selected(frame, [columns.id, *columns.needed])
+        used = selected(frame, [*columns.ids, *columns.needed])
         census = census_of(client, used, columns)
         if census.rows == 0:
             raise ValueError("The table has no rows.")
@@ -203,7 +198,7 @@ def _count(size: float, threads: int) -> int:
 class _Findings(NamedTuple):
     ends: Ends
     gaps: Gaps
-    id_type: Any
+    id_types: dict[str, Any]
     warnings: list[str]
 
 
@@ -212,8 +207,8 @@ def _survey(
 ) -> tuple[_Findings, SeriesSample]:
     with held_warnings() as messages:
         table, ends, _ = reader.read(rows, ahead)
-    id_type = pd.Index(table.ids).dtype if table.ids else None
-    findings = _Findings(ends.condensed(), Gaps.of(table.panel, table.name), id_type, messages)
+    id_types = {name: ids.dtype for name, ids in table.id_columns(slice(None)).items() if len(ids)}
+    findings = _Findings(ends.condensed(), Gaps.of(table.panel, table.name), id_types, messages)
     return findings, SeriesSample.of(table, reader.highest_draw)
 
 
@@ -222,16 +217,20 @@ def _findings(survey: tuple[_Findings, SeriesSample]) -> _Findings:
     return survey[0]
 
 
-def _conclude(parts: _Parts, findings: list[_Findings]) -> tuple[int, Any]:
-    """Refuse or warn as one process would. Return `Ends.checked`'s tick, and the ids' type."""
-    empty, id_types = parts.reader.empty, {each.id_type for each in findings} - {None}
+def _conclude(parts: _Parts, findings: list[_Findings]) -> tuple[int, dict[str, pd.Index]]:
+    """Refuse or warn as one process would. Return `Ends.checked`'s tick, and empty id columns."""
+    empty = parts.reader.empty
+    id_types = [each.id_types for each in findings if each.id_types]
     _repeat([message for each in findings for message in each.warnings])
     if not id_types:
         raise ValueError("The rows cover no whole period of freq.")
     Gaps.joined([each.gaps for each in findings]).check(empty.columns.missing)
     ends = Ends.joined([each.ends for each in findings])
     earliest_end = ends.checked(empty, has_X_df=len(parts.frames) > 1)
-    return earliest_end, id_types.pop() if len(id_types) == 1 else object
+    kinds = {name: {each[name] for each in id_types} for name in empty.columns.ids}
+    return earliest_end, {
+        name: pd.Index([], kind.pop() if len(kind) == 1 else object) for name, kind in kinds.items()
+    }
 
 
 def _repeat(messages: list[str]) -> None:

@@ -31,7 +31,9 @@ def census_of(client: Client, frame: dd.DataFrame, columns: Columns) -> Census:
     return census
 
 
-def rows_up_to(client: Client, frame: dd.DataFrame, id_col: str, draw: float) -> pd.DataFrame:
+def rows_up_to(
+    client: Client, frame: dd.DataFrame, id_col: str | list[str], draw: float
+) -> pd.DataFrame:
     """Fetch all rows of the series with at most this draw."""
 
     def drawn(rows: pd.DataFrame) -> pd.DataFrame:
@@ -48,7 +50,7 @@ def rows_up_to(client: Client, frame: dd.DataFrame, id_col: str, draw: float) ->
     return pd.concat(parts).astype(labels)
 
 
-def by_series(frame: dd.DataFrame, id_col: str, count: int) -> dd.DataFrame:
+def by_series(frame: dd.DataFrame, id_col: str | list[str], count: int) -> dd.DataFrame:
     """Bring each series' rows into one partition, which is the same for any table."""
     meta = _tagged(frame._meta, id_col)
     tagged = frame.map_partitions(_tagged, id_col, meta=meta, enforce_metadata=False)
@@ -60,7 +62,9 @@ def in_order(rows: pd.DataFrame) -> pd.DataFrame:
     return rows.sort_values(_PLACE, kind="stable").drop(columns=[_DRAW, _PLACE])
 
 
-def _tagged(rows: pd.DataFrame, id_col: str, partition_info: Any = None) -> pd.DataFrame:
+def _tagged(
+    rows: pd.DataFrame, id_col: str | list[str], partition_info: Any = None
+) -> pd.DataFrame:
     rows, first = as_frame(rows), partition_info["number"] << 32 if partition_info else 0
     return rows.assign(**{_DRAW: draws_of(rows, id_col), _PLACE: first + np.arange(len(rows))})
 

@@ -88,3 +88,12 @@ def as_vectors(**named: ArrayLike) -> list[Floats]:
     if len(set(lengths.values())) > 1:
         raise ValueError(f"The lengths differ: {lengths}.")
     return list(np.broadcast_arrays(*map(np.atleast_1d, vectors.values())))
+
+
+def check_tolerance(tolerance: Any, level: float) -> float:
+    if not (is_number(tolerance) and 0 <= tolerance < level):
+        raise ValueError(
+            "tolerance must be a fraction from 0 to under the level, such as 0.02 for two "
+            f"points; got {tolerance!r}."
+        )
+    return float(tolerance)

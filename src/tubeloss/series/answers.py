@@ -11,11 +11,11 @@ from sklearn.utils.validation import check_is_fitted
 from tubeloss.calibration.calibrator import SIDES, Side
 from tubeloss.estimator import TubeEstimator
 from tubeloss.maths.checks import check_choice, check_count, check_shares, is_number
-from tubeloss.series.columns import warn
 from tubeloss.series.future import origins_and_future
 from tubeloss.series.paths import Paths, refuse_many_rows
 from tubeloss.series.state import ForecastState
 from tubeloss.series.totals import Sums, paths_needed
+from tubeloss.series.warnings import warn
 from tubeloss.threads import start_workers
 
 

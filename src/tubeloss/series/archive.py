@@ -72,11 +72,7 @@ class Archive(NamedTuple):
         """Return the value of each series at its tick, or NaN."""
         result = np.full(len(series), np.nan)
         for panel in self.panels:
-            rows = np.flatnonzero(series < len(panel))
-            places = ticks[rows] - panel.first_ticks[series[rows]]
-            is_inside = (places >= 0) & (places < panel.lengths[series[rows]])
-            rows = rows[is_inside]
-            result[rows] = panel.y[panel.edges[series[rows]] + places[is_inside]]
+            result = np.fmax(result, panel.at(panel.y, series, ticks))
         return result
 
 

@@ -1,21 +1,29 @@
 """Rolling origins for a backtest, and its verdict."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from tubeloss.calibration.calibrator import SIDES, Side
 from tubeloss.data.columns import Column
 from tubeloss.data.schema import Schema
-from tubeloss.maths.checks import Floats, Ints
+from tubeloss.evaluation.columns import groups_of
+from tubeloss.evaluation.result import CURVE_LEVELS
+from tubeloss.maths.checks import Floats, Ints, check_choice, check_level, check_tolerance
 from tubeloss.series.backtest_result import STEP, Backtest
-from tubeloss.series.columns import warn
+from tubeloss.series.columns import Columns
 from tubeloss.series.holiday_calendar import Holidays
-from tubeloss.series.panel import Panel
+from tubeloss.series.panel import Panel, runs
 from tubeloss.series.table import SeriesTable
+from tubeloss.series.warnings import warn
 
 _FEWEST_VALUES = 30
+
+
+class NoLaterValuesError(ValueError):
+    """No value has come since a model's history ended."""
 
 
 def rolling_origins(panel: Panel, h: int, n_windows: int, step_size: int) -> Ints:
@@ -57,18 +65,53 @@ def fit_times(panel: Panel, origins: Ints) -> Iterator[tuple[int, Ints]]:
         yield int(tick), origins[is_usable & served[:, None]]
 
 
+def origins_since(before: Panel, panel: Panel, h: int) -> Ints:
+    """Return where each series ended ``before``, and every ``h`` steps on while values follow."""
+    ends = panel.edges[1 : len(before) + 1] - 1
+    ahead = panel.last_ticks[: len(before)] - before.last_ticks
+    counts = -(-ahead // h)
+    wanted = np.repeat(ends - ahead, counts) + h * runs(np.zeros(len(counts), int), counts)
+    origins = np.unique(panel.observed[np.searchsorted(panel.observed, wanted, side="right") - 1])
+    return origins[~np.isnan(panel.ahead(panel.y, origins, h)).all(axis=1)]
+
+
+class Judging(NamedTuple):
+    """What to judge in a backtest, as for a table model's `evaluate`."""
+
+    level: float
+    side: Side
+    by: str | None
+    tolerance: float
+
+    @property
+    def levels(self) -> list[float]:
+        """The level, and the lower ones of the calibration curve."""
+        return sorted(other for other in {self.level, *CURVE_LEVELS} if other <= self.level)
+
+    def checked(self, columns: Columns) -> "Judging":
+        check_choice("side", self.side, SIDES)
+        if self.by is not None:
+            check_choice(
+                "by", self.by, [*columns.ids, columns.time, *columns.static, *columns.future]
+            )
+        level = check_level(self.level)
+        return self._replace(level=level, tolerance=check_tolerance(self.tolerance, level))
+
+
 def backtest_evaluation(
     result: pd.DataFrame,
     table: SeriesTable,
+    judging: Judging,
     season_length: int | None = None,
     holidays: Any = None,
 ) -> Backtest:
-    """Judge the highest level in a result of `cross_validation` on ``table``.
+    """Judge forecasts of ``table``, which have the columns of `cross_validation`.
 
     Coverage is always shown by step, on holidays and with each feature.
     """
     columns, panel = table.columns, table.panel
-    series, times = table.series_of(result[columns.id]), pd.Index(result[columns.time])
+    ids, times = table.labels(result), pd.Index(result[columns.time])
+    series = table.series_of(ids)
     origins, positions = (
         panel.edges[series] + table.clock.ticks(each, resample=True) - panel.first_ticks[series]
         for each in (pd.Index(result["cutoff"]), times)
@@ -76,7 +119,7 @@ def backtest_evaluation(
     season = season_length or [*table.clock.usual_seasons(), 1][0]
     forecasts = pd.DataFrame(
         {
-            "series": result[columns.id],
+            "series": np.asarray(ids),
             "time": result[columns.time],
             "cutoff": result["cutoff"],
             "step": positions - origins,
@@ -91,26 +134,36 @@ def backtest_evaluation(
     features = _decoded(table.future_schema, panel.covariates[positions])
     features |= _decoded(table.static_schema, table.static[series])
     shown |= {f"{name} (feature)" if name in shown else name: v for name, v in features.items()}
-    keys = [columns.id, columns.time] if len(set(series)) > 1 else [columns.time]
+    keys = [*columns.ids, columns.time] if len(set(series)) > 1 else [columns.time]
+    groups = None
+    if judging.by is not None:
+        cells = {**features, **result}[judging.by]
+        groups = pd.Series(groups_of(pd.Series(cells)), name=judging.by)
 
-    percents = [name.removeprefix("tube-lo-") for name in result if name.startswith("tube-lo-")]
-    percents.sort(key=float)
     y = result[columns.target]
-    curve = {
-        float(p) / 100: float(y.between(result[f"tube-lo-{p}"], result[f"tube-hi-{p}"]).mean())
-        for p in percents
+    named = (name.rpartition("-")[2] for name in result if name.startswith(("tube-lo", "tube-hi")))
+    bounds = {
+        float(percent) / 100: _bounds(result, percent) for percent in sorted(set(named), key=float)
     }
-    bounds = [columns.target, "tube", f"tube-lo-{percents[-1]}", f"tube-hi-{percents[-1]}"]
+    rows = {"actual": y, "prediction": result["tube"], **bounds[max(bounds)]}
     return Backtest(
-        result[bounds].set_axis(["actual", "prediction", "lower", "upper"], axis=1),
+        pd.DataFrame(rows),
         result[keys].assign(**shown),
-        max(curve),
-        curve,
+        judging.level,
+        {level: float(y.between(*ends.values()).mean()) for level, ends in bounds.items()},
         columns.target,
+        side=judging.side,
+        tolerance=judging.tolerance,
+        groups=groups,
         forecasts=forecasts,
         naive_season=season,
         breakdowns=list(shown),
     )
+
+
+def _bounds(result: pd.DataFrame, percent: str) -> dict[str, Any]:
+    lower, upper = (f"tube-{end}-{percent}" for end in ("lo", "hi"))
+    return {"lower": result.get(lower, -np.inf), "upper": result.get(upper, np.inf)}
 
 
 def _seasonal_naive(panel: Panel, origins: Ints, positions: Ints, season: int) -> Floats:

@@ -1,10 +1,6 @@
 """The columns of a long table, and its rows as times and values."""
 
-import inspect
-import warnings
-from collections.abc import Container, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,13 +12,9 @@ from tubeloss.data.schema import require_columns
 from tubeloss.maths.checks import Floats, Ints, check_choice, first_few
 from tubeloss.series.cells import as_times, as_values, holds_time
 from tubeloss.series.clock import Clock
+from tubeloss.series.ids import id_names, series_ids
+from tubeloss.series.warnings import warn
 from tubeloss.storage.records import stored
-
-_HELD: ContextVar[list[str] | None] = ContextVar("held_warnings", default=None)
-
-
-class ForecastWarning(UserWarning):
-    """The forecast runs, but something about the data weakens it."""
 
 
 @stored("series_columns")
@@ -30,7 +22,7 @@ class ForecastWarning(UserWarning):
 class Columns:
     """Which columns to read, and what to do about repeated and absent times."""
 
-    id: str
+    id: str | list[str]
     time: str
     target: str
     future: list[str]
@@ -44,6 +36,18 @@ class Columns:
         return [self.time, self.target, *self.future, *self.static]
 
     @property
+    def ids(self) -> list[str]:
+        return id_names(self.id)
+
+    @property
+    def by_series(self) -> list[str]:
+        """The columns whose value is kept for each series, to label and to group them."""
+        return list(dict.fromkeys(self.static + self.ids * (len(self.ids) > 1)))
+
+    def has_ids(self, names: Container[str]) -> bool:
+        return all(name in names for name in self.ids)
+
+    @property
     def is_rolled_up(self) -> bool:
         return self.freq is not None and self.aggregate is not None
 
@@ -53,39 +57,14 @@ class Columns:
             check_choice("aggregate", self.aggregate, ["sum", "mean", "first"])
         if self.missing is not None:
             check_choice("missing", self.missing, ["zero", "gap"])
+        if len({*self.ids, self.time, self.target}) < len(self.ids) + 2:
+            raise ValueError("The id, the time and the target must be different columns.")
         if self.target in self.future + self.static:
             raise ValueError(f"The target {self.target!r} cannot be a feature of itself.")
         require_columns(self.needed, names)
         if self.id != "unique_id":
-            require_columns([self.id], names)
-        return self.id in names
-
-
-def warn(message: str) -> None:
-    """Give a `ForecastWarning` at the line that called into the package."""
-    if (held := _HELD.get()) is not None:
-        held.append(message)
-        return
-    frame, level = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__name__", "").startswith("tubeloss."):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, ForecastWarning, stacklevel=level)
-
-
-@contextmanager
-def held_warnings() -> Iterator[list[str]]:
-    """List this thread's `ForecastWarning`s instead of giving them. Filters would affect all."""
-    messages: list[str] = []
-    token = _HELD.set(messages)
-    try:
-        yield messages
-    finally:
-        _HELD.reset(token)
-
-
-def id_order(ids: list[Any]) -> Ints:
-    """Return the places that sort the ids, with numbers before text."""
-    return np.array(sorted(range(len(ids)), key=lambda i: (isinstance(ids[i], str), ids[i])), int)
+            require_columns(self.ids, names)
+        return self.has_ids(names)
 
 
 def series_order(series: Ints, times: Ints) -> Ints | slice:
@@ -113,15 +92,23 @@ def parsed_rows(frame: pd.DataFrame, columns: Columns) -> tuple[pd.DataFrame, pd
         raise ValueError(f"The target {columns.target!r} has no values.")
     if not is_kept.all() and columns.missing != "zero":
         has_features = frame[columns.future].notna().any(axis=1).to_numpy()
-        has_id = frame[columns.id].notna().to_numpy() if columns.id in frame else True
-        frame = frame[is_kept | (has_features & has_id & holds_time(frame[columns.time]))]
+        has_id = frame[columns.ids].notna().all(axis=1) if columns.has_ids(frame) else True
+        frame = frame[
+            is_kept | (has_features & np.asarray(has_id) & holds_time(frame[columns.time]))
+        ]
     return frame, as_times(frame[columns.time]), as_values(frame[columns.target])
 
 
-def clock_of(labels: pd.Series | None, times: pd.Index, columns: Columns) -> Clock:
+def series_numbers(frame: pd.DataFrame, columns: Columns) -> Ints:
+    """Number each row's series, in the order in which they first appear."""
+    if not columns.has_ids(frame):
+        return np.zeros(len(frame), int)
+    return pd.factorize(series_ids(frame, columns.id))[0]
+
+
+def clock_of(series: Ints, times: pd.Index, columns: Columns) -> Clock:
     if columns.freq is not None:
         return Clock.at(columns.freq, times)
-    series = np.zeros(len(times), int) if labels is None else pd.factorize(labels)[0]
     order = series_order(series, np.asarray(times.astype("int64")))
     return Clock.infer(times[order], series[order], find_closed_times=columns.missing != "zero")
 
@@ -136,7 +123,7 @@ def warn_of_unused_columns(frame: pd.DataFrame, columns: Columns) -> None:
 
 def columns_known_ahead(frame: pd.DataFrame, columns: Columns) -> list[str]:
     """Return the other columns that are mostly filled in the rows after the table's last value."""
-    taken = [columns.id, *columns.needed]
+    taken = [*columns.ids, *columns.needed]
     others = [name for name in frame if name not in taken]
     if not others or not frame[columns.target].hasnans:
         return []
@@ -147,5 +134,5 @@ def columns_known_ahead(frame: pd.DataFrame, columns: Columns) -> list[str]:
     is_filled = frame.loc[times > times[has_value].max(), others].notna().mean() > 0.5
     names = [name for name in others if is_filled[name] and frame[name][has_value].notna().any()]
     # A column that is fixed for each series, such as its description, says nothing of the future.
-    series = frame[columns.id].to_numpy() if columns.id in frame else np.zeros(len(frame))
+    series = series_numbers(frame, columns)
     return [name for name in names if frame[name].astype(str).groupby(series).nunique().max() > 1]

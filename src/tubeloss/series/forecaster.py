@@ -12,31 +12,30 @@ from sklearn.utils.validation import check_is_fitted
 
 from tubeloss.calibration.limits import resolve_limits
 from tubeloss.data.rows import new_seed
-from tubeloss.evaluation import CURVE_LEVELS
 from tubeloss.learners.base import Learned, LossSettings
 from tubeloss.learners.plans import PRESETS
 from tubeloss.learners.width_penalty import recalibrate_delta
-from tubeloss.maths.checks import Floats, Ints, check_choice, check_count
-from tubeloss.series.answers import ForecastAnswers, warn_if_pooled
-from tubeloss.series.backtest import backtest_evaluation, fit_times, rolling_origins
-from tubeloss.series.backtest_result import Backtest
+from tubeloss.maths.checks import Floats, check_choice, check_count
 from tubeloss.series.cases import TrainingCases
-from tubeloss.series.columns import Columns, warn
+from tubeloss.series.checking import ForecastChecks
+from tubeloss.series.columns import Columns
 from tubeloss.series.future import refuse_far_horizon
 from tubeloss.series.holiday_calendar import holiday_table
 from tubeloss.series.members.pretrained import check_installed
 from tubeloss.series.options import TREE_MODELS, ForecastOptions
+from tubeloss.series.revisions import UpdateCounts
 from tubeloss.series.state import ForecastState, HistoryAlone
 from tubeloss.series.table import SeriesTable
 from tubeloss.series.training import fit_forecast_model
+from tubeloss.series.warnings import warn
 from tubeloss.series.windows import LONGEST_HORIZON
 from tubeloss.threads import Workers, start_workers
 
 MODELS = ("auto", "chronos", "lstm", "gru", "tcn")
 
 
-class TubeForecaster(ForecastAnswers):
-    """One global model that forecasts every series of a long table, with a band for each step.
+class TubeForecaster(ForecastChecks):
+    """Forecast one series or many, with an interval at each step. One model serves them all.
 
     Parameters
     ----------
@@ -46,12 +45,18 @@ class TubeForecaster(ForecastAnswers):
         "auto" mixes smoothing, regression and trees. "chronos" adds the pretrained Chronos-2, and
         needs the pretrained extra. The networks need the torch extra.
     confidence_level : float, default=0.95
+        The share of values that the intervals should cover.
     season_length : int, optional
         Steps in the main season. By default it is inferred; 1 means none.
     freq : str or int, optional
         A pandas frequency, or a step for integer times, to resample to. By default it is inferred.
-    id_col, time_col, target_col : str
-        The table's columns. The id column may be absent for a single series.
+    id_col : str or list of str, default="unique_id"
+        The column that names each series, or several, such as ``["shop", "item"]``. A single
+        series needs none. Letter case and outer spaces do not matter in an id.
+    time_col : str, default="ds"
+        The column of timestamps, or of whole numbers that count steps.
+    target_col : str, default="y"
+        The column to forecast.
     future_features, static_features : list of str, optional
         Columns that are known in advance for each time, and columns that are fixed for a series.
         No other column is used.
@@ -66,8 +71,11 @@ class TubeForecaster(ForecastAnswers):
         tube shift to where the errors are dense.
     preset : {"default", "fast"}
         "fast" grows no trees, and learns from fewer past forecasts.
-    r, delta, limits, n_jobs, random_state
-        As in `TubeRegressor`. ``limits="auto"`` gives each series a floor of its own.
+    limits : "auto" or (low, high)
+        The lowest and highest possible value, with ``None`` for no limit. "auto" keeps a series
+        at 0 or above if it has never been below.
+    r, delta, n_jobs, random_state
+        As in `TubeRegressor`.
 
     Examples
     --------
@@ -88,7 +96,7 @@ class TubeForecaster(ForecastAnswers):
         confidence_level: float = 0.95,
         season_length: int | None = None,
         freq: str | int | None = None,
-        id_col: str = "unique_id",
+        id_col: str | list[str] = "unique_id",
         time_col: str = "ds",
         target_col: str = "y",
         future_features: list[str] | None = None,
@@ -126,45 +134,30 @@ class TubeForecaster(ForecastAnswers):
         self.random_state = random_state
 
     def fit(self, df: Any) -> Self:
-        """Fit on a long table, and calibrate on the errors of past forecasts."""
+        """Learn from a table with a row for each series and time.
+
+        The intervals are calibrated on the errors of forecasts from many past dates. Last rows
+        that have future features and no target are kept for `predict`.
+        """
         table = self._read(df)
         with start_workers(self.n_jobs) as workers:
             self.fitted_ = self._fit(table, workers).archived()
         return self
 
     def update(self, new: Any) -> Self:
-        """Take in later observations, without retraining, and adapt the calibration to them."""
+        """Take in the latest values, and adapt the intervals to them. Nothing is trained again.
+
+        Parameters
+        ----------
+        new : data frame
+            The columns that `fit` read. It may be only the new rows, or a whole export again: a
+            value that differs replaces the old one, with a warning, and new series join. A row
+            that is absent or empty leaves the old value as it is. `last_update_` has the counts.
+        """
         check_is_fitted(self)
         with start_workers(self.n_jobs) as workers:
-            state, _, _ = self.fitted_.advanced(self.fitted_.table.extended(new), workers)
-        self.fitted_ = state.archived()
+            self.fitted_ = self.fitted_.updated(new, workers)
         return self
-
-    def cross_validation(
-        self,
-        df: Any,
-        n_windows: int = 1,
-        step_size: int = 1,
-        refit: bool = False,
-        level: Any = None,
-    ) -> pd.DataFrame:
-        """Backtest from rolling origins; the last window ends with each series' last value.
-
-        No forecast depends on any value after its cutoff. With ``refit=False`` the model is
-        fitted once, and then takes in the data as `update` would. This forecaster is not changed.
-
-        Returns
-        -------
-        The columns of `predict`, with ``cutoff`` and the actual values.
-        """
-        return self._cross_validation(self._read(df), n_windows, step_size, refit, level)
-
-    def evaluate(self, df: Any, n_windows: int = 3) -> Backtest:
-        """Backtest on the latest ``n_windows`` horizons: coverage, point errors and a verdict."""
-        table, level = self._read(df), self._loss_settings().level
-        levels = [other * 100 for other in {level, *CURVE_LEVELS} if other <= level]
-        result = self._cross_validation(table, n_windows, self.h, False, levels)
-        return backtest_evaluation(result, table, self.season_length, self.holidays)
 
     @property
     def season_lengths_(self) -> list[int]:
@@ -177,11 +170,27 @@ class TubeForecaster(ForecastAnswers):
         return self.fitted_.table.whole().history()
 
     @property
+    def last_update_(self) -> UpdateCounts | None:
+        """``new_values``, ``revised_values`` and ``new_series`` of the latest `update`."""
+        return self.fitted_.last_update
+
+    @property
+    def file_conventions_(self) -> dict[str, Any]:
+        """How the training file was laid out and read. The command line sets this."""
+        return self.fitted_.conventions or {}
+
+    @file_conventions_.setter
+    def file_conventions_(self, conventions: dict[str, Any]) -> None:
+        self.fitted_ = replace(self.fitted_, conventions=conventions)
+
+    @property
     def r_(self) -> float:
+        """The shift that was used."""
         return float(self.fitted_.model.refiner.r)
 
     @property
     def delta_(self) -> float:
+        """The width penalty that was used."""
         return float(self.fitted_.model.delta)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -221,11 +230,13 @@ class TubeForecaster(ForecastAnswers):
 
     def _columns(self) -> Columns:
         self._check_settings()
-        future, static = (
+        ids, future, static = (
             [names] if isinstance(names, str) else list(names or [])
-            for names in (self.future_features, self.static_features)
+            for names in (self.id_col, self.future_features, self.static_features)
         )
-        names = self.id_col, self.time_col, self.target_col
+        if not ids:
+            raise ValueError(f"id_col must name one column or several; got {self.id_col!r}.")
+        names = ids if len(ids) > 1 else ids[0], self.time_col, self.target_col
         return Columns(*names, future, static, self.freq, self.aggregate, self.missing)
 
     def _read(self, df: Any) -> SeriesTable:
@@ -282,45 +293,13 @@ class TubeForecaster(ForecastAnswers):
 
         return fit_network_refiner(self.model, training, settings, rng, workers)
 
-    def _cross_validation(
-        self, table: SeriesTable, n_windows: int, step_size: int, refit: bool, level: Any
-    ) -> pd.DataFrame:
-        levels = self._levels(level)
-        windows = check_count("n_windows", n_windows), check_count("step_size", step_size)
-        cutoffs = rolling_origins(table.panel, self.h, *windows)
-        rounds = np.hsplit(cutoffs, n_windows) if refit else [cutoffs]
-        with start_workers(self.n_jobs) as workers:
-            frames = [
-                self._backtest(table, tick, origins, levels, workers)
-                for together in rounds
-                for tick, origins in fit_times(table.panel, together)
-            ]
-        return pd.concat(frames).sort_index(kind="stable").reset_index(drop=True)
-
-    def _backtest(
-        self, table: SeriesTable, tick: int, origins: Ints, levels: list[float], workers: Workers
-    ) -> pd.DataFrame:
-        panel, ticks = table.panel, table.panel.ticks(origins)
-        fitted = self._fit(replace(table, panel=panel.until(tick)), workers)
-        _, when, stretches = fitted.advanced(
-            replace(table, panel=panel.until(ticks.max())), workers
-        )
-        stretch = stretches[np.searchsorted(when, ticks, side="right")]
-        frame = replace(fitted, table=table).frame(
-            origins, None, stretch, fitted.bound_shares(levels), self.limits, workers
-        )
-        warn_if_pooled(fitted, max(levels))
-        frame.insert(2, "cutoff", table.clock.times(np.repeat(ticks, self.h)))
-        frame.insert(3, self.target_col, panel.ahead(panel.y, origins, self.h).ravel())
-        return frame.set_axis(np.repeat(origins, self.h)).dropna(subset=self.target_col)
-
     def _trial_prediction(self) -> Floats:
         # Opening a file must not download a model.
         state = replace(self.fitted_, model=replace(self.fitted_.model, pretrained=None))
         panel, stretch = state.table.panel, state.calibrator.stretch
         future = np.zeros((1, state.model.h, panel.covariates.shape[1]), np.float32)
         frame = state.frame(panel.edges[-1:] - 1, future, stretch, {"median": 0.5}, None, Workers())
-        return frame.iloc[:, 2:].to_numpy()
+        return frame[["tube", "median"]].to_numpy()
 
     def _plain_params(self) -> dict[str, Any]:
         given = self.holidays

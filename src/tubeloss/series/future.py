@@ -8,8 +8,10 @@ import pandas as pd
 
 from tubeloss.maths.checks import Floats, Ints, Mask, first_few
 from tubeloss.series.cells import as_times
-from tubeloss.series.columns import Columns, checked_frame, id_order, warn
+from tubeloss.series.columns import Columns, checked_frame
+from tubeloss.series.ids import id_order
 from tubeloss.series.table import FutureRows, SeriesTable
+from tubeloss.series.warnings import warn
 from tubeloss.wording import shown
 
 _MOST_HISTORIES_AHEAD = 10

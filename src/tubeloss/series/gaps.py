@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tubeloss.series.columns import warn
 from tubeloss.series.panel import Panel
+from tubeloss.series.warnings import warn
 
 _MANY_GAPS = 0.1
 

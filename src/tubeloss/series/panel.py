@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -115,6 +115,16 @@ class Panel:
     def ticks(self, positions: Ints) -> Ints:
         return self.first_ticks[self.series[positions]] + self.history(positions) - 1
 
+    def at(self, values: Floats, series: Ints, ticks: Ints) -> Floats:
+        """Return the ``values`` of each series at its tick, or NaN where the panel has none."""
+        result = np.full((len(series), *values.shape[1:]), np.nan, values.dtype)
+        rows = np.flatnonzero(series < len(self))
+        places = ticks[rows] - self.first_ticks[series[rows]]
+        is_inside = (places >= 0) & (places < self.lengths[series[rows]])
+        rows = rows[is_inside]
+        result[rows] = values[self.edges[series[rows]] + places[is_inside]]
+        return result
+
     def ahead(self, values: Floats, origins: Ints, h: int) -> Floats:
         """Return the next ``h`` of ``values`` after each origin, NaN past its series' end."""
         positions = origins[:, None] + np.arange(1, h + 1)
@@ -160,6 +170,27 @@ class Panel:
             steps, last = np.arange(lengths[start]), self.lengths[series, None] - 1
             yield Block(series, self.edges[series, None] + np.minimum(steps, last), steps <= last)
             start += len(series)
+
+    def with_rows(self, *rows: Any) -> "Panel":
+        """Add observations, given as for `of`. They replace any at the same series and tick."""
+        both: list[Any] = list(map(np.concatenate, zip(self.observations(), rows, strict=True)))
+        return Panel.of(len(self), *both)
+
+    def with_zeros(self, starts: Ints, ends: Ints | int, series: Ints, ticks: Ints) -> "Panel":
+        """Put a zero at each series' ticks from its start to its end, except at the listed ones."""
+        counts = ends + 1 - starts
+        places = ticks - starts[series]
+        is_absent, is_inside = (
+            np.ones(counts.sum(), bool),
+            (places >= 0) & (places < counts[series]),
+        )
+        is_absent[((np.cumsum(counts) - counts)[series] + places)[is_inside]] = False
+        return self.with_rows(
+            np.repeat(np.arange(len(self)), counts)[is_absent],
+            runs(starts, counts)[is_absent],
+            np.zeros(is_absent.sum()),
+            np.full((is_absent.sum(), self.covariates.shape[1]), np.nan, np.float32),
+        )
 
     def until(self, tick: int) -> "Panel":
         return Panel.of(len(self), *self.observations(self.ticks(self.observed) <= tick))

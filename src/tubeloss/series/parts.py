@@ -12,11 +12,12 @@ import pandas as pd
 
 from tubeloss.data.columns import Column
 from tubeloss.data.inputs import as_frame
-from tubeloss.data.labels import labels_of, tidy_labels
+from tubeloss.data.labels import fold, labels_of, tidy_labels
 from tubeloss.data.schema import Schema
 from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.series.cells import as_times, holds_time, refuse_stray_times
-from tubeloss.series.columns import Columns, clock_of, id_order, parsed_rows
+from tubeloss.series.columns import Columns, clock_of, parsed_rows, series_numbers
+from tubeloss.series.ids import id_names, id_order, series_ids
 from tubeloss.series.panel import Panel
 from tubeloss.series.rollup import Source, TableEdges
 from tubeloss.series.table import SeriesTable
@@ -27,12 +28,12 @@ _FEWEST_SERIES = 8
 _MOST_LABELS = 50_000
 
 
-def draws_of(frame: pd.DataFrame, id_col: str) -> Floats:
-    """Return the draw of each row's series. It is the same for an id of any type, as 7 and 7.0."""
-    if id_col not in frame:
+def draws_of(frame: pd.DataFrame, id_col: str | list[str]) -> Floats:
+    """Return the draw of each row's series. It is the same for 7 and 7.0, and in any case."""
+    if not set(id_names(id_col)) <= set(frame):
         return np.zeros(len(frame))
-    codes, labels = labels_of(frame[id_col])
-    hashes = pd.util.hash_array(np.array(labels, object), categorize=False)
+    codes, labels = labels_of(series_ids(frame, id_col))
+    hashes = pd.util.hash_array(np.array(list(map(fold, labels)), object), categorize=False)
     return np.r_[hashes / 2.0**64, 0.0][codes]
 
 
@@ -145,7 +146,7 @@ class TablePart(SeriesTable):
         refuse_stray_times(valued)
         texts = text_times(by_cell)
         if fitted:
-            empty = replace(fitted.emptied(), has_ids=columns.id in pilot)
+            empty = replace(fitted.emptied(), has_ids=columns.has_ids(pilot))
             census.warn_of_unseen(empty.future_schema)
             census.warn_of_unseen(empty.static_schema)
         else:
@@ -171,7 +172,7 @@ class TablePart(SeriesTable):
         if not (self.source and (parsed := self._parsed(rows))):
             return 0
         frame, times, y = parsed
-        return self.source.sparsest(self._labels(frame[~np.isnan(y)]), times[~np.isnan(y)])
+        return self.source.sparsest(self.labels(frame[~np.isnan(y)]), times[~np.isnan(y)])
 
     def _parsed(self, rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.Index, Floats] | None:
         if rows[self.columns.target].isna().all():
@@ -206,15 +207,13 @@ def _inferred(
     """The pilot's series tell the step. Each time that they lack joins them as a series."""
     frame, times, y = parsed_rows(pilot, columns)
     on_grid = ~np.isnan(y) | (columns.missing == "zero")
-    frame, times, has_ids = frame[on_grid], times[on_grid], columns.id in frame
-    series = pd.factorize(frame[columns.id])[0] if has_ids else np.zeros(len(frame), int)
-    others = all_times.difference(times)
-    labels = pd.Series(np.r_[series, series.max() + 1 + np.arange(len(others))])
-    clock = clock_of(labels, times.append(others) if len(others) else times, columns)
+    frame, times, has_ids = frame[on_grid], times[on_grid], columns.has_ids(frame)
+    series, others = series_numbers(frame, columns), all_times.difference(times)
+    with_others = np.r_[series, series.max() + 1 + np.arange(len(others))]
+    clock = clock_of(with_others, times.append(others) if len(others) else times, columns)
     # A schema depends on the order of the rows.
-    ranks = (
-        np.argsort(id_order(pd.unique(frame[columns.id]).tolist()))[series] if has_ids else series
-    )
+    ids = pd.unique(series_ids(frame, columns.id)).tolist() if has_ids else [0]
+    ranks = np.argsort(id_order(ids))[series]
     frame = frame.iloc[np.lexsort((np.asarray(times.astype("int64")), ranks))]
     future, static = (
         census.with_labels(Schema.infer(frame[names], True)) if names else None

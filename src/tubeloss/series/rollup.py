@@ -98,6 +98,14 @@ class Source:
         )
         return grown, is_partial
 
+    def are_sparse(self, labels: pd.Series, times: pd.Index) -> Mask:
+        """Say which rows' series have far fewer rows than in the fit, as a few corrections do."""
+        codes, distinct = pd.factorize(labels)
+        steps = pd.Series(self.clock.ticks(times, resample=True)).groupby(codes)
+        known = pd.Index(self.ids, dtype=object).get_indexer(distinct.astype(object))
+        usual_gap = np.r_[self.allowances, np.inf][known] + 1
+        return np.asarray(steps.max() - steps.min() >= 2 * usual_gap * steps.nunique())[codes]
+
     def _are_cut(
         self,
         groups: Ints,

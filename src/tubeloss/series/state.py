@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -10,16 +11,19 @@ import pandas as pd
 from tubeloss.caching import cached_property
 from tubeloss.calibration.calibrator import Side
 from tubeloss.calibration.steps import StepCalibrator
-from tubeloss.maths.checks import Floats, Ints
+from tubeloss.maths.checks import Floats, Ints, first_few
 from tubeloss.series.archive import with_archive
 from tubeloss.series.dependence import Dependence
 from tubeloss.series.distribution import Distribution, evidence
 from tubeloss.series.model import ForecastModel
 from tubeloss.series.panel import Panel, runs
 from tubeloss.series.past_errors import past_errors
+from tubeloss.series.revisions import UpdateCounts, revisions
 from tubeloss.series.table import SeriesTable
+from tubeloss.series.warnings import warn
 from tubeloss.storage.records import stored
 from tubeloss.threads import Workers
+from tubeloss.wording import amount
 
 # The calibration learns as surely from this many forecasts of one date as from more.
 _SCORED_SERIES = 1000
@@ -40,6 +44,24 @@ class ForecastState:
     model: ForecastModel
     calibrator: StepCalibrator
     level: float
+    last_update: UpdateCounts | None = None
+    # How the command line read the table, so that it reads later ones alike.
+    conventions: dict[str, Any] | None = None
+
+    def updated(self, df: Any, workers: Workers) -> "ForecastState":
+        """Take in an export that may repeat or revise the history, and count what it brought."""
+        table = self.table.extended(df)
+        before = (self.table if type(table) is type(self.table) else self.table.whole()).panel
+        series, ticks, old, new = revisions(before, table.panel)
+        if len(series):
+            changes = (
+                f"{table.name(*cell)} from {amount(was)} to {amount(now)}"
+                for *cell, was, now in islice(zip(series, ticks, old, new, strict=True), 4)
+            )
+            warn(f"The table revises {len(series):,} of the old values: {first_few(changes, 3)}.")
+        added = len(table.panel.observed) - len(before.observed)
+        counts = UpdateCounts(added, len(series), len(table.ids) - len(before))
+        return replace(self.advanced(table, workers)[0], last_update=counts).archived()
 
     def archived(self) -> "ForecastState":
         """Set aside the part of the history that is too old for the model to read."""
@@ -72,6 +94,27 @@ class ForecastState:
         scores[targets <= seen_until[panel.series[origins], None]] = np.nan
         calibrator, when, stretches = self.calibrator.adapted(scores, targets, self.level)
         return replace(self, table=table, model=model, calibrator=calibrator), when, stretches
+
+    def replayed(
+        self,
+        table: SeriesTable,
+        origins: Ints,
+        shares: dict[str, float],
+        limits: Any,
+        workers: Workers,
+    ) -> pd.DataFrame:
+        """Forecast from origins in a longer table, as if `update` had brought each one's past.
+
+        Return the steps that have a value, with it and their cutoff, indexed by their origins.
+        """
+        panel, ticks, h = table.panel, table.panel.ticks(origins), self.model.h
+        _, when, stretches = self.advanced(replace(table, panel=panel.until(ticks.max())), workers)
+        stretch = stretches[np.searchsorted(when, ticks, side="right")]
+        frame = replace(self, table=table).frame(origins, None, stretch, shares, limits, workers)
+        place, target = frame.columns.get_loc("tube"), table.columns.target
+        frame.insert(place, "cutoff", table.clock.times(np.repeat(ticks, h)))
+        frame.insert(place + 1, target, panel.ahead(panel.y, origins, h).ravel())
+        return frame.set_axis(np.repeat(origins, h)).dropna(subset=target)
 
     def _worth_scoring(self, panel: Panel, origins: Ints) -> Ints:
         """Keep enough origins of each date, from the same series at each."""

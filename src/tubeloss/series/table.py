@@ -12,23 +12,22 @@ from tubeloss.series.cells import refuse_stray_times
 from tubeloss.series.clock import Clock
 from tubeloss.series.columns import (
     Columns,
-    ForecastWarning,
     checked_frame,
     clock_of,
-    id_order,
     parsed_rows,
+    series_numbers,
     series_order,
-    warn,
     warn_of_unused_columns,
 )
 from tubeloss.series.gaps import Gaps
 from tubeloss.series.groups import plain_values
+from tubeloss.series.ids import id_order, respelled, series_ids
 from tubeloss.series.panel import Panel, runs
+from tubeloss.series.revisions import revised
 from tubeloss.series.rollup import Source
+from tubeloss.series.warnings import warn
 from tubeloss.storage.records import require, stored
 from tubeloss.wording import shown
-
-__all__ = ["Columns", "ForecastWarning", "FutureRows", "SeriesTable"]
 
 
 @stored("future_rows")
@@ -71,7 +70,7 @@ class SeriesTable:
         has_value = ~np.isnan(y)
         refuse_stray_times(times[has_value])
         on_grid = has_value | (columns.missing == "zero")
-        clock = clock_of(frame[columns.id][on_grid] if has_ids else None, times[on_grid], columns)
+        clock = clock_of(series_numbers(frame, columns)[on_grid], times[on_grid], columns)
         future, static = (
             Schema.infer(frame.loc[on_grid, names], True) if names else None
             for names in (columns.future, columns.static)
@@ -92,7 +91,7 @@ class SeriesTable:
         )
         panel = Panel.of(0, nothing, nothing, np.empty(0), covariates)
         table = SeriesTable(columns, clock, future, static, has_ids, [], statics, panel)
-        return replace(table, static_values={name: [] for name in columns.static})
+        return replace(table, static_values={name: [] for name in columns.by_series})
 
     def emptied(self) -> "SeriesTable":
         """Return a table that reads rows as this one does, and has no series."""
@@ -107,14 +106,14 @@ class SeriesTable:
             fits = rows.covariates.shape == shape and rows.ticks.shape == rows.series.shape
             require(fits and np.isin(rows.series, range(len(self.ids))).all(), "the future rows")
 
-    def extended(self, df: Any) -> "SeriesTable":
-        """Add rows that come after each series' last value."""
+    def extended(self, df: Any, may_revise: bool = True) -> "SeriesTable":
+        """Add rows of known and new series. Those up to a series' end revise it."""
         columns = self.columns
         whole = checked_frame(df, [columns.time, columns.target, *columns.future])
         frame, times, y = parsed_rows(whole, columns)
         if isinstance(times, pd.DatetimeIndex) == self.clock.is_calendar:
             self.refuse_strays(times[~np.isnan(y)])
-        return self._with_rows(frame, times, y)
+        return self._with_rows(frame, times, y, may_revise)
 
     def refuse_strays(self, times: pd.Index) -> None:
         ticks = runs(self.panel.first_ticks, self.panel.lengths)[~np.isnan(self.panel.y)]
@@ -132,7 +131,7 @@ class SeriesTable:
         assert self.future_schema
         is_open = ~self.clock.is_closed(times)
         frame, times = frame[is_open], times[is_open]
-        labels = self._labels(frame)
+        labels = self.labels(self._respelled(frame, times))
         series = self.series_of(labels)
         if (series < 0).any():
             warn(
@@ -145,7 +144,7 @@ class SeriesTable:
         frame, series, ticks = frame[used], series[used], ticks[used]
         for row, column in np.argwhere(frame[self.columns.future].isna().to_numpy())[:1]:
             where = self.name(series[row], ticks[row])
-            raise ValueError(f"X_df has no {self.columns.future[column]!r} for {where}.")
+            raise ValueError(f"The future has no {self.columns.future[column]!r} for {where}.")
         series, ticks, _, encoded = self._one_per_tick(
             series, ticks, np.zeros(len(frame)), self._encode(self.future_schema, frame)
         )
@@ -154,10 +153,14 @@ class SeriesTable:
     def label(self, origins: Ints, steps: Ints) -> pd.DataFrame:
         """Return the id and time of each step after each origin."""
         ticks = self.panel.ticks(origins)[:, None] + steps
-        ids = pd.Index(self.ids)[np.repeat(self.panel.series[origins], len(steps))]
-        return pd.DataFrame(
-            {self.columns.id: ids, self.columns.time: self.clock.times(ticks.ravel())}
-        )
+        ids = self.id_columns(np.repeat(self.panel.series[origins], len(steps)))
+        return pd.DataFrame(ids | {self.columns.time: self.clock.times(ticks.ravel())})
+
+    def id_columns(self, series: Ints | slice) -> dict[str, pd.Index]:
+        """Return the cells that name these series in the user's table."""
+        names = self.columns.ids
+        cells = self.static_values if len(names) > 1 else {names[0]: self.ids}
+        return {name: pd.Index(cells[name])[series] for name in names}
 
     def history(self) -> pd.DataFrame:
         """Return the values on their grid, with NaN in the gaps."""
@@ -172,13 +175,16 @@ class SeriesTable:
         return pd.Index(self.ids, dtype=object).get_indexer(distinct.astype(object))[codes]
 
     def name(self, series: int, tick: int) -> str:
-        return f"series {self.ids[series]!r} at {self.clock.times(np.array([tick]))[0]}"
+        return f"series {self.ids[series]!r} at {shown(self.clock.times(np.array([tick]))[0])}"
 
-    def _with_rows(self, frame: pd.DataFrame, times: pd.Index, y: Floats) -> "SeriesTable":
+    def _with_rows(
+        self, frame: pd.DataFrame, times: pd.Index, y: Floats, may_revise: bool = True
+    ) -> "SeriesTable":
         # Empty rows need not lie on the grid, unless they keep a time from being 0.
         is_past = ~np.isnan(y) | (self.columns.missing == "zero")
+        frame = self._respelled(frame, times)
         table, y = self._without_partial_periods(frame, times, y)
-        table = table._with_history(frame[is_past], times[is_past], y[is_past])
+        table = table._with_history(frame[is_past], times[is_past], y[is_past], may_revise)
         return table._with_future_rows(frame, times, np.isnan(y)) if self.future_schema else table
 
     def _without_partial_periods(
@@ -188,8 +194,12 @@ class SeriesTable:
         columns, rows = self.columns, np.flatnonzero(~np.isnan(y))
         if not columns.is_rolled_up:
             return self, y
-        labels, times = self._labels(frame.iloc[rows]), times[rows]
+        labels, times = self.labels(frame.iloc[rows]), times[rows]
         source, is_partial = self._partial_rows(labels, times)
+        if self.source and self.ids:
+            ends = np.r_[self.panel.last_ticks, -(2**62)][self.series_of(labels)]
+            is_held = self.clock.ticks(times, resample=True) <= ends
+            is_partial |= is_held & self.source.are_sparse(labels, times)
         if is_partial.any():
             ticks = self.clock.ticks(times[is_partial], resample=True)
             periods = first_few(
@@ -201,7 +211,7 @@ class SeriesTable:
                 raise ValueError(
                     f"The rows cover no whole period of freq, only parts of {periods}."
                 )
-            advice = " Send each again whole, before any later period." if self.ids else ""
+            advice = " Send each again when it is whole." if self.ids else ""
             warn(f"Periods that the rows cover only in part are left out: {periods}.{advice}")
             y = y.copy()
             y[rows[is_partial]] = np.nan
@@ -211,8 +221,10 @@ class SeriesTable:
         source = self.source or Source.infer(times, self.clock)
         return source.partial_rows(labels, times, self.clock, self.columns.missing == "zero")
 
-    def _with_history(self, frame: pd.DataFrame, times: pd.Index, y: Floats) -> "SeriesTable":
-        columns, labels = self.columns, self._labels(frame)
+    def _with_history(
+        self, frame: pd.DataFrame, times: pd.Index, y: Floats, may_revise: bool
+    ) -> "SeriesTable":
+        columns, labels = self.columns, self.labels(frame)
         known = pd.Index(self.ids, dtype=object)
         distinct = pd.Index(pd.unique(labels[~np.isnan(y)]).tolist(), dtype=object)
         new = distinct[known.get_indexer(distinct) < 0]
@@ -224,14 +236,19 @@ class SeriesTable:
         rows: tuple[Any, ...] = table._one_per_tick(
             series[kept], ticks[kept], y[kept], self._encode(self.future_schema, frame)[kept]
         )
-        table._refuse_old(rows[0], rows[1], self.panel)
-        is_value = ~np.isnan(rows[2])
-        added = Panel.of(len(table.ids), *(values[is_value] for values in rows))
-        if columns.missing == "zero":
+        last = np.r_[self.panel.last_ticks, np.full(len(new), -(2**62))]
+        is_old, is_zero = rows[1] <= last[rows[0]], columns.missing == "zero"
+        is_added = ~np.isnan(rows[2]) & ~is_old
+        added = Panel.of(len(table.ids), *(values[is_added] for values in rows))
+        if is_zero:
             starts = np.r_[self.panel.last_ticks + 1, added.first_ticks[len(self.ids) :]]
-            end = self._last_tick(rows[1][is_value])
-            added = _with_zeros(added, starts, end, rows[0], rows[1])
-        return replace(table, panel=Panel.joined([self.panel, added]))
+            added = added.with_zeros(starts, self._last_tick(rows[1][is_added]), *rows[:2])
+        table = replace(table, panel=Panel.joined([self.panel, added]))
+        if not (may_revise and is_old.any()):
+            return table
+        old = [values[is_old] for values in rows]
+        table = table.whole() if (old[1] < table.panel.first_ticks[old[0]]).any() else table
+        return replace(table, panel=revised(table.panel, old, is_zero))
 
     def _last_tick(self, new: Ints) -> int:
         """Return the table's end once it has values at the ``new`` ticks."""
@@ -255,31 +272,36 @@ class SeriesTable:
         kept = ~is_replaced & (ticks > self.panel.last_ticks[series])
         return replace(self, future_rows=FutureRows(series[kept], ticks[kept], covariates[kept]))
 
-    def _labels(self, frame: pd.DataFrame) -> pd.Series:
+    def labels(self, frame: pd.DataFrame) -> pd.Series:
+        """Return each row's id."""
+        columns = self.columns
         if not self.has_ids:
-            return pd.Series(self.columns.target, frame.index, dtype="category")
-        if self.columns.id not in frame and len(self.ids) == 1:
+            return pd.Series(columns.target, frame.index, dtype="category")
+        if not columns.has_ids(frame) and len(self.ids) == 1:
             return pd.Series(self.ids[0], frame.index)
-        require_columns([self.columns.id], frame.columns)
-        labels = frame[self.columns.id]
-        if labels.isna().any():
-            raise ValueError(
-                f"{self.columns.id!r} is empty in rows {first_few(labels.index[labels.isna()])}."
-            )
-        return labels
+        require_columns(columns.ids, frame.columns)
+        for name in columns.ids:
+            if (is_empty := frame[name].isna()).any():
+                raise ValueError(f"{name!r} is empty in rows {first_few(frame.index[is_empty])}.")
+        return series_ids(frame, columns.id)
+
+    def _respelled(self, frame: pd.DataFrame, times: pd.Index) -> pd.DataFrame:
+        if not (self.has_ids and self.columns.has_ids(frame)):
+            return frame
+        known = pd.DataFrame(self.id_columns(slice(None)))
+        return respelled(frame, times, known, self.columns.aggregate is not None)
 
     def _with_static(self, frame: pd.DataFrame, series: Ints, first_new: int) -> "SeriesTable":
-        if self.static_schema is None or first_new == len(self.ids):
+        names = self.columns.by_series
+        if not names or first_new == len(self.ids):
             return replace(
                 self, static=np.resize(self.static, (len(self.ids), self.static.shape[1]))
             )
-        require_columns(self.columns.static, frame.columns)
-        by_series = frame.loc[series >= first_new, self.columns.static].groupby(
-            series[series >= first_new]
-        )
+        require_columns(names, frame.columns)
+        by_series = frame.loc[series >= first_new, names].groupby(series[series >= first_new])
         for i, column in np.argwhere(by_series.nunique().to_numpy() > 1)[:1]:
             raise ValueError(
-                f"The static feature {self.columns.static[column]!r} changes within series "
+                f"The static feature {names[column]!r} changes within series "
                 f"{self.ids[first_new + i]!r}. Name it among the future features."
             )
         new = by_series.first()
@@ -312,33 +334,7 @@ class SeriesTable:
             merged[:, numbers] = pd.DataFrame(covariates[:, numbers]).groupby(cells).mean()
         return series[is_first], ticks[is_first], y, merged
 
-    def _refuse_old(self, series: Ints, ticks: Ints, before: Panel) -> None:
-        last = np.r_[before.last_ticks, np.full(len(self.ids) - len(before), -(2**62))]
-        for row in np.flatnonzero(ticks <= last[series])[:1]:
-            raise ValueError(
-                f"The row for {self.name(series[row], ticks[row])} is not after that series' "
-                "last value. update takes new observations only."
-            )
-
     def _encode(self, schema: Schema | None, frame: pd.DataFrame) -> Floats:
         if schema is None:
             return np.empty((len(frame), 0), np.float32)
         return schema.encode(frame, warn=not self.is_part)
-
-
-def _with_zeros(panel: Panel, starts: Ints, end: int, series: Ints, ticks: Ints) -> Panel:
-    """Put a zero at each time from ``starts`` to the ``end`` without a row. Empty cells stay gaps.
-
-    ``series`` and ``ticks`` are those of the rows.
-    """
-    counts = end + 1 - starts
-    is_absent, is_inside = np.ones(counts.sum(), bool), (ticks >= starts[series]) & (ticks <= end)
-    is_absent[((np.cumsum(counts) - counts - starts)[series] + ticks)[is_inside]] = False
-    zeros = (
-        np.repeat(np.arange(len(panel)), counts)[is_absent],
-        runs(starts, counts)[is_absent],
-        np.zeros(is_absent.sum()),
-        np.full((is_absent.sum(), panel.covariates.shape[1]), np.nan, np.float32),
-    )
-    rows: list[Any] = list(map(np.concatenate, zip(panel.observations(), zeros, strict=True)))
-    return Panel.of(len(panel), *rows)

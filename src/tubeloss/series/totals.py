@@ -9,10 +9,10 @@ import pandas as pd
 from pandas.api.types import is_list_like
 
 from tubeloss.maths.checks import Floats, Ints, check_choice, check_count, first_few
-from tubeloss.series.columns import warn
 from tubeloss.series.groups import crossed, group_codes
 from tubeloss.series.paths import Paths
 from tubeloss.series.table import SeriesTable
+from tubeloss.series.warnings import warn
 from tubeloss.wording import shown
 
 # Small tables get more paths, up to this many values in all.
@@ -45,7 +45,7 @@ class Sums(NamedTuple):
             raise ValueError(f"steps must be at most the horizon, {h}; got {steps}.")
         names = list(by) if is_list_like(by) else [] if by is None else [by]
         if over == "steps" and not names:
-            names = [table.columns.id]
+            names = table.columns.ids
         keys, groups = _grouped(table, table.panel.series[origins], names)
         ticks = table.panel.ticks(origins)
         ends = pd.Series(ticks).groupby(groups)
@@ -110,6 +110,8 @@ def paths_needed(n_series: int, h: int, shares: dict[str, float]) -> int:
 
 def _grouped(table: SeriesTable, series: Ints, names: list[Any]) -> tuple[pd.DataFrame, Ints]:
     """Return the combinations of these columns' values, in order, and each series' place there."""
+    if names == table.columns.ids:
+        return pd.DataFrame(table.id_columns(series)), np.arange(len(series))
     columns, codes = {}, [np.zeros(len(series), int)]
     for name in names:
         if name == table.columns.id:
@@ -126,11 +128,11 @@ def _grouped(table: SeriesTable, series: Ints, names: list[Any]) -> tuple[pd.Dat
 
 
 def _static_column(table: SeriesTable, name: Any) -> list[Any]:
-    if name not in table.columns.static:
-        known = first_few(map(repr, table.columns.static), 20) or "none"
+    if name not in table.columns.by_series:
+        known = first_few(map(repr, table.columns.by_series), 20) or "none"
         raise ValueError(
-            f"by must name columns of static_features, and this forecaster has {known}; "
-            f"got {name!r}."
+            f"by (--by) must name columns of static_features (--static) or of the id, and this "
+            f"forecaster has {known}; got {name!r}."
         )
     if name not in table.static_values:
         raise ValueError(

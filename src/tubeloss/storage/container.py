@@ -11,7 +11,7 @@ from typing import Any
 from tubeloss import __version__
 from tubeloss.storage.atomic import replacing
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 MAX_UNPACKED_BYTES = 2**30
 _MANIFEST = "manifest.json"
 _MANIFEST_CHECKSUM = "manifest.sha256"

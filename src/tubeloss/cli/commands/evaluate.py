@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from tubeloss.cli.options import Jobs, Level, Model, Report, Side, TrueValues
+from tubeloss.cli.options import Jobs, Level, Model, Report, Side, TrueValues, Wide, refuse_given
 from tubeloss.cli.source import Reading, Source, Table, reads_tables
 
 
@@ -33,15 +33,25 @@ def evaluate(
     ] = Side.both,
     target: TrueValues = None,
     level: Level = None,
+    wide: Wide = False,
     jobs: Jobs = None,
     *,
     reading: Reading,
 ) -> None:
-    """Measure coverage and width on rows that the model has not seen."""
+    """Measure coverage and width on rows, or later values, that the model has not seen."""
     from tubeloss.cli.evaluate import Question, run_evaluate
+    from tubeloss.cli.models import is_forecaster
 
     source = Source(table, reading)
     question = Question(level, side.value, by, tolerance)
-    verdict = run_evaluate(model, source, target, question, jobs, as_json, report)
+    if is_forecaster(model):
+        from tubeloss.cli import saved_forecaster
+
+        verdict = saved_forecaster.run_evaluate(
+            model, source, target, wide, question, jobs, as_json, report
+        )
+    else:
+        refuse_given({"--wide": wide}, "is for forecasters, and this is a table model.")
+        verdict = run_evaluate(model, source, target, question, jobs, as_json, report)
     if fail_if_short and verdict in ("short", None):
         raise typer.Exit(3 if verdict else 1)

@@ -10,6 +10,8 @@ from tubeloss.cli.options import (
     Cluster,
     Jobs,
     Learner,
+    Maximum,
+    Minimum,
     ModelOutput,
     Preset,
     Roles,
@@ -17,6 +19,7 @@ from tubeloss.cli.options import (
     Seed,
     Workers,
     check_level,
+    check_limits,
 )
 from tubeloss.cli.source import Reading, Source, Table, reads_tables
 
@@ -47,7 +50,7 @@ def fit(
     weight: Annotated[str | None, typer.Option(metavar="COL", help="The rows' weights.")] = None,
     calibrate_by: CalibrateBy = None,
     time: Annotated[
-        str, typer.Option(metavar="COL", help="The dates to check coverage along, or none.")
+        str, typer.Option(metavar="COL", help="The column of dates; or year,month; or none.")
     ] = "auto",
     model: Annotated[
         Learner, typer.Option(help="kernel and neural are the paper's two learners.")
@@ -61,12 +64,8 @@ def fit(
     encoder: Annotated[
         str | None, typer.Option(help="The texts' encoder: a name or folder.")
     ] = None,
-    minimum: Annotated[
-        float | None, typer.Option("--min", help="The target's lowest value.")
-    ] = None,
-    maximum: Annotated[
-        float | None, typer.Option("--max", help="The target's highest value.")
-    ] = None,
+    minimum: Minimum = None,
+    maximum: Maximum = None,
     seed: Seed = 0,
     jobs: Jobs = None,
     scheduler: Scheduler = None,
@@ -85,8 +84,7 @@ def fit(
     params: dict[str, Any] = {"confidence_level": level, "n_jobs": jobs, "random_state": seed}
     if encoder:
         params["encoder"] = str(Path(encoder).resolve()) if Path(encoder).is_dir() else encoder
-    if minimum is not None and maximum is not None and minimum >= maximum:
-        raise typer.BadParameter("--min must be below --max.")
+    check_limits(minimum, maximum)
     if minimum is not None or maximum is not None:
         params["limits"] = minimum, maximum
     estimator = make_estimator("text" if text_pair else model.value, preset.value, **params)

@@ -1,6 +1,5 @@
 """The options of `tubeloss forecast`."""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -12,39 +11,49 @@ from tubeloss.cli.options import (
     Forecaster,
     ForecastPreset,
     Jobs,
+    Layout,
+    Maximum,
+    Minimum,
     Missing,
     Output,
+    Plot,
     Report,
     Scheduler,
     Seed,
     Side,
+    Steps,
+    SumOver,
+    Total,
+    Wide,
     Workers,
-    check_level,
     check_levels,
+    check_limits,
+    refuse_given,
 )
 from tubeloss.cli.source import Reading, Source, Table, reads_tables
 
 _TOTALS = "Totals"
 
 
-class Over(StrEnum):
-    steps = "steps"
-    series = "series"
-    both = "both"
-
-
 @reads_tables
 def forecast(
     table: Table,
-    time: Annotated[str, typer.Option(help="The column of dates or step numbers.")],
-    target: Annotated[str, typer.Option(help="The column to forecast.")],
     horizon: Annotated[int, typer.Option(help="Steps to forecast.", min=1)],
-    id_col: Annotated[
-        str, typer.Option("--id", help="The column that names the series.", show_default=False)
-    ] = "unique_id",
+    time: Annotated[
+        str | None,
+        typer.Option(help="The column of dates, periods or step numbers. Or several: year,month."),
+    ] = None,
+    target: Annotated[str | None, typer.Option(help="The column to forecast.")] = None,
+    ids: Annotated[
+        list[str] | None,
+        typer.Option("--id", help="The columns that name the series; repeatable, or with commas."),
+    ] = None,
+    wide: Wide = False,
     level: Annotated[
-        float | None,
-        typer.Option(help="Share of values to cover.", show_default="0.95", callback=check_level),
+        list[float] | None,
+        typer.Option(
+            help="Share of values to cover; repeatable.", show_default="0.95", callback=check_levels
+        ),
     ] = None,
     side: Annotated[
         Side, typer.Option(help="upper: at most this. lower: at least this.")
@@ -59,28 +68,22 @@ def forecast(
     total: Annotated[
         bool, typer.Option("--total", help="Write sums instead of steps.", rich_help_panel=_TOTALS)
     ] = False,
-    steps: Annotated[
-        int | None,
-        typer.Option(
-            help="Add up only the first steps, such as a lead time.", min=1, rich_help_panel=_TOTALS
-        ),
-    ] = None,
-    over: Annotated[
-        Over | None,
-        typer.Option(help="What to add up.", show_default="steps", rich_help_panel=_TOTALS),
-    ] = None,
+    steps: Steps = None,
+    over: SumOver = None,
     by: Annotated[
         list[str] | None,
         typer.Option(
             metavar="COL",
-            help="Add up the series of each value in this static column; repeatable.",
+            help="Add up the series of each value in this column; repeatable.",
             rich_help_panel=_TOTALS,
         ),
     ] = None,
     output: Output = None,
-    plot: Annotated[
-        Path | None, typer.Option(help="Draw the largest series: PNG, SVG or PDF.")
+    save: Annotated[
+        Path | None,
+        typer.Option(metavar="MODEL", help="Save the model, for update, predict and evaluate."),
     ] = None,
+    plot: Plot = None,
     report: Report = None,
     backtest: Annotated[
         bool,
@@ -112,6 +115,8 @@ def forecast(
     preset: Annotated[
         ForecastPreset, typer.Option(help="fast is a little wider, and sooner.")
     ] = ForecastPreset.default,
+    minimum: Minimum = None,
+    maximum: Maximum = None,
     seed: Seed = 0,
     jobs: Jobs = None,
     workers: Workers = None,
@@ -120,49 +125,47 @@ def forecast(
     reading: Reading,
 ) -> None:
     """Forecast one series or many, with an interval at every step."""
-    if (steps or over or by) and not total:
-        raise typer.BadParameter("--steps, --over and --by go with --total.")
+    sums = Total.if_asked(total, steps, over, by)
+    check_limits(minimum, maximum)
+    if wide and future:
+        raise typer.BadParameter("--future cannot go with --wide, whose table has no features.")
     if steps and steps > horizon:
         raise typer.BadParameter(f"--steps must be at most --horizon, {horizon}.")
     cluster = Cluster.if_asked(scheduler, workers)
-    local = {"--total": total, "--plot": plot, "--report": report, "--backtest": backtest}
-    if cluster and (refused := [name for name, is_given in local.items() if is_given]):
-        raise typer.BadParameter(
-            f"--workers and --scheduler cannot go with {' or '.join(refused)}, for which one "
-            "process must hold all series."
+    if cluster:
+        local = {"--total": total, "--plot": plot, "--report": report, "--backtest": backtest}
+        refuse_given(
+            local | {"--save": save, "--wide": wide},
+            "needs all series in one process, so it cannot go with --workers or --scheduler.",
         )
     from tubeloss import TubeForecaster
-    from tubeloss.cli.forecast import Question, Total, check_outputs, run_forecast
+    from tubeloss.cli.forecast import run_forecast
+    from tubeloss.cli.forecast_answer import Outputs, Question
+    from tubeloss.cli.series_tables import holiday_file
 
     forecaster = TubeForecaster(
         horizon,
         model.value,
-        confidence_level=level or 0.95,
+        confidence_level=max(level or [0.95]),
         season_length=season,
         freq=int(freq) if freq and freq.isdigit() else freq,
-        id_col=id_col,
-        time_col=time,
-        target_col=target,
-        static_features=static,
         holidays=holidays,
         preset=preset.value,
         missing=missing and missing.value,
         aggregate=aggregate and aggregate.value,
+        limits="auto" if minimum is None and maximum is None else (minimum, maximum),
         n_jobs=jobs,
         random_state=seed,
     )
     source = Source(table, reading)
-    question = Question(
-        side.value,
-        quantile or None,
-        level is not None or side != Side.both,
-        Total(steps, (over or Over.steps).value, by or []) if total else None,
-    )
-    check_outputs(forecaster, source, future, output, plot, report)
+    layout = Layout(time, target, ids or [], static or [], wide)
+    question = Question(level or [], side.value, quantile or None, sums)
+    outputs = Outputs(output, plot, report, save)
+    outputs.check(table, future, holiday_file(forecaster))
     if cluster:
         from tubeloss.cli.forecast_cluster import run_forecast_on
 
-        run_forecast_on(cluster, forecaster, source, question, future, output)
+        run_forecast_on(cluster, forecaster, source, layout, future, question, output)
     else:
         windows = windows if backtest or report else 0
-        run_forecast(forecaster, source, question, future, output, plot, report, windows)
+        run_forecast(forecaster, source, layout, future, question, outputs, windows)

@@ -1,5 +1,6 @@
 """The options of `tubeloss predict`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -9,19 +10,30 @@ from tubeloss.cli.options import (
     Jobs,
     Model,
     Output,
+    Plot,
     Request,
     Scheduler,
     Side,
+    Steps,
+    SumOver,
+    Total,
     Workers,
     check_levels,
+    refuse_given,
 )
-from tubeloss.cli.source import Reading, Source, Table, reads_tables
+from tubeloss.cli.source import Reading, Source, reads_tables
 
 
 @reads_tables
 def predict(
     model: Model,
-    table: Table,
+    table: Annotated[
+        Path | None,
+        typer.Argument(
+            metavar="[TABLE]",
+            help="The rows to predict. For a forecaster, its features for the steps ahead, if any.",
+        ),
+    ] = None,
     output: Output = None,
     level: Annotated[
         list[float] | None,
@@ -59,23 +71,50 @@ def predict(
         typer.Option("--explain", help="Add the features that move each prediction and width."),
     ] = False,
     total: Annotated[
-        bool, typer.Option("--total", help="Write the sum of the rows, with its interval.")
+        bool,
+        typer.Option("--total", help="Write sums, with their intervals.", rich_help_panel="Totals"),
     ] = False,
     by: Annotated[
         list[str] | None,
-        typer.Option(metavar="COL", help="With --total, a sum for each label; repeatable."),
+        typer.Option(
+            metavar="COL",
+            help="A sum for each label in this column; repeatable.",
+            rich_help_panel="Totals",
+        ),
     ] = None,
+    steps: Steps = None,
+    over: SumOver = None,
+    plot: Plot = None,
     jobs: Jobs = None,
     scheduler: Scheduler = None,
     workers: Workers = None,
     *,
     reading: Reading,
 ) -> None:
-    """Add the columns prediction, lower and upper to a table."""
+    """Add the columns prediction, lower and upper to a table, or forecast with a saved model."""
+    from tubeloss.cli.models import is_forecaster
+
+    cluster = Cluster.if_asked(scheduler, workers)
+    if is_forecaster(model):
+        from tubeloss.cli import saved_forecaster
+        from tubeloss.cli.forecast_answer import Outputs, Question
+
+        for_tables: dict[str, object] = {"--flag-far": flag_far, "--above": above, "--below": below}
+        for_tables |= {"--explain": explain, "--workers": workers, "--scheduler": scheduler}
+        refuse_given(for_tables, "is for table models, and this is a forecaster.")
+        sums = Total.if_asked(total, steps, over, by)
+        question = Question(level or [], side.value, quantile or None, sums)
+        future = Source(table, reading) if table else None
+        saved_forecaster.run_predict(model, future, question, Outputs(output, plot), jobs)
+        return
+
     from tubeloss.cli.predict import run_predict, run_total
 
+    for_forecasters = {"--steps": steps, "--over": over, "--plot": plot}
+    refuse_given(for_forecasters, "is for forecasters, and this is a table model.")
+    if table is None:
+        raise typer.BadParameter("A table model needs a TABLE of rows to predict.")
     source = Source(table, reading)
-    cluster = Cluster.if_asked(scheduler, workers)
     request = Request(
         level or [], side.value, flag_far, quantile or [], above or [], below or [], explain
     )
