@@ -5,7 +5,7 @@ import numpy as np
 from tubeloss.maths.checks import Floats
 from tubeloss.series.anchor import FARTHEST, Views
 from tubeloss.series.cases import Cases
-from tubeloss.series.frequencies import YEAR
+from tubeloss.series.frequencies import MONTHLY_TICK, YEAR
 from tubeloss.series.history import Query, mean_of_known
 
 # Counted further, the length of the history would tell the date, and learners would use it so.
@@ -75,7 +75,7 @@ def _sizes(query: Query, views: Views, seasons: list[int]) -> list[Floats]:
 def _year(query: Query) -> int:
     """The ticks in 52 weeks, which keep the weekday; 0 if they are months or have no dates."""
     clock = query.history.clock
-    is_fine = clock.is_calendar and clock.days_per_tick() < 20
+    is_fine = clock.is_calendar and clock.days_per_tick() < MONTHLY_TICK
     return round((YEAR - 1.25) / clock.days_per_tick()) if is_fine else 0
 
 

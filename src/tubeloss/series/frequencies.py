@@ -13,6 +13,8 @@ from tubeloss.series.opening import DAY, WEEK
 MONTHS = "months"
 # In days.
 SHORTEST_MONTH, YEAR = 28, 365.25
+# Days in a tick, from which a season of 12 or 4 ticks stands for the year, and dates for nothing.
+MONTHLY_TICK = 20
 _MONTHS_IN = {"years": 12, "months": 1}
 _NAMES = {"weeks": "7D", "days": "D", "hours": "h", "minutes": "min", "seconds": "s"}
 _LABELLED_BY_END = ("W", "ME", "QE", "YE", "BME", "BQE", "BYE")

@@ -7,7 +7,7 @@ import numpy as np
 from tubeloss.maths.checks import Floats
 from tubeloss.series.clock import Clock
 from tubeloss.series.effects.dates import LONGEST_SHARED_SEASON, DateTerms, Span
-from tubeloss.series.frequencies import YEAR
+from tubeloss.series.frequencies import MONTHLY_TICK, YEAR
 from tubeloss.series.history import History, mean_of_known
 from tubeloss.series.replay import Replay
 from tubeloss.series.running import expected
@@ -16,14 +16,12 @@ from tubeloss.series.running import expected
 _YEARS_FOR_SEASON = 1.5
 # A year that many series share needs only a few weeks that have come twice.
 _YEARS_FOR_SHARED_SEASON = 1.1
-# Days in a tick, from which a season of 12 or 4 ticks stands for the year, and dates for nothing.
-_MONTH = 20
 
 
 def is_year_by_date(clock: Clock, season: int) -> bool:
     """Say whether a season is a year of days or weeks, which drifts against its dates."""
     days = clock.days_per_tick() if clock.is_calendar else np.inf
-    return days < _MONTH and abs(season * days - YEAR) < 2 * days
+    return days < MONTHLY_TICK and abs(season * days - YEAR) < 2 * days
 
 
 def steady_seasons(clock: Clock, seasons: list[int]) -> list[int]:
@@ -34,7 +32,7 @@ def anchor_terms(replay: Replay, seasons: list[int]) -> DateTerms:
     """The year's waves and single dates. The anchor finds each series' own seasons itself."""
     history = replay.query.history
     clock, panel = history.clock, history.panel
-    if not clock.is_calendar or clock.days_per_tick() > _MONTH:
+    if not clock.is_calendar or clock.days_per_tick() > MONTHLY_TICK:
         return DateTerms()
     span = Span(clock, history.holidays, int(panel.first_ticks.min()), int(panel.last_ticks.max()))
     terms = DateTerms(

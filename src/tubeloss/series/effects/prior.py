@@ -88,8 +88,9 @@ class Prior:
         slopes = self.slopes(moments, noises)
         leverage = np.einsum("ijj->ij", moments.gram) * np.diag(self.covariance)
         spent = (leverage / (leverage + noises[:, None])).sum(axis=1)
-        free = np.maximum(moments.rows - spent, moments.rows / 3)
-        return (_left(moments, slopes) + _NOISE_ROWS * self.noise) / (free + _NOISE_ROWS)
+        return self._left_per_row(
+            moments, slopes, np.maximum(moments.rows - spent, moments.rows / 3)
+        )
 
     def take(self, kept: Ints) -> "Prior":
         covariance = self.covariance[np.ix_(kept, kept)]
@@ -108,7 +109,9 @@ class Prior:
 
     def _noises(self, moments: Moments, slopes: Floats, doubt: Floats, old: Floats) -> Floats:
         spent = np.einsum("ijk,ijk->i", doubt, moments.gram) / old
-        free = np.maximum(moments.rows - spent, 0)
+        return self._left_per_row(moments, slopes, np.maximum(moments.rows - spent, 0))
+
+    def _left_per_row(self, moments: Moments, slopes: Floats, free: Floats) -> Floats:
         return (_left(moments, slopes) + _NOISE_ROWS * self.noise) / (free + _NOISE_ROWS)
 
 
