@@ -77,8 +77,8 @@ def test_a_week(run):
 
     assert "tubeloss update" in run("predict f.tube export.csv", code=1).err
     assert "tubeloss update" in run("calibrate f.tube export.csv -o g.tube", code=1).err
-    assert "--explain is for table models" in run("predict f.tube --explain", code=2).err
-    assert "--steps is for forecasters" in run("predict m.tube new.csv --steps 2", code=2).err
+    assert "takes no --explain" in run("predict f.tube --explain", code=2).err
+    assert "takes no --steps" in run("predict m.tube new.csv --steps 2", code=2).err
     assert "needs a TABLE" in run("predict m.tube", code=2).err
 
 

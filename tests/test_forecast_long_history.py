@@ -16,7 +16,7 @@ from tubeloss.series import state
 from tubeloss.series.archive import Archive, with_archive
 from tubeloss.series.table import Columns, SeriesTable
 
-pytestmark = pytest.mark.filterwarnings("ignore::tubeloss.series.columns.ForecastWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::tubeloss.series.warnings.ForecastWarning")
 
 
 def fast(h):

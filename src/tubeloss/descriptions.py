@@ -139,7 +139,7 @@ def history_line(model: Any) -> str:
     table = model.fitted_.table.whole()
     panel = table.panel
     first, last = table.clock.times(np.array([panel.first_ticks.min(), panel.last_ticks.max()]))
-    named_by = f", named by {' and '.join(table.columns.ids)}" * table.has_ids
+    named_by = f", named by {' | '.join(table.columns.ids)}" * table.has_ids
     return f"History: {len(panel):,} series{named_by}, from {shown(first)} to {shown(last)}"
 
 

@@ -62,10 +62,10 @@ def check_level(level: float | None) -> float | None:
     return level
 
 
-def refuse_given(options: Mapping[str, object], reason: str) -> None:
-    for name, value in options.items():
-        if value:
-            raise typer.BadParameter(f"{name} {reason}")
+def refuse_given(options: Mapping[str, object], message: str) -> None:
+    """``message`` has a {} for the names of those that are given."""
+    if names := [name for name, value in options.items() if value]:
+        raise typer.BadParameter(message.format(" or ".join(names)))
 
 
 def check_limits(minimum: float | None, maximum: float | None) -> None:

@@ -211,7 +211,7 @@ class SeriesTable:
                 raise ValueError(
                     f"The rows cover no whole period of freq, only parts of {periods}."
                 )
-            advice = " Send each again when it is whole." if self.ids else ""
+            advice = " Send each again whole." if self.ids else ""
             warn(f"Periods that the rows cover only in part are left out: {periods}.{advice}")
             y = y.copy()
             y[rows[is_partial]] = np.nan

@@ -51,7 +51,7 @@ def evaluate(
             model, source, target, wide, question, jobs, as_json, report
         )
     else:
-        refuse_given({"--wide": wide}, "is for forecasters, and this is a table model.")
+        refuse_given({"--wide": wide}, "A table model takes no {}.")
         verdict = run_evaluate(model, source, target, question, jobs, as_json, report)
     if fail_if_short and verdict in ("short", None):
         raise typer.Exit(3 if verdict else 1)

@@ -136,7 +136,7 @@ def forecast(
         local = {"--total": total, "--plot": plot, "--report": report, "--backtest": backtest}
         refuse_given(
             local | {"--save": save, "--wide": wide},
-            "needs all series in one process, so it cannot go with --workers or --scheduler.",
+            "--workers and --scheduler cannot go with {}: one process must hold all series.",
         )
     from tubeloss import TubeForecaster
     from tubeloss.cli.forecast import run_forecast

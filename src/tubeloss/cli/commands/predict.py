@@ -101,7 +101,7 @@ def predict(
 
         for_tables: dict[str, object] = {"--flag-far": flag_far, "--above": above, "--below": below}
         for_tables |= {"--explain": explain, "--workers": workers, "--scheduler": scheduler}
-        refuse_given(for_tables, "is for table models, and this is a forecaster.")
+        refuse_given(for_tables, "A forecaster takes no {}.")
         sums = Total.if_asked(total, steps, over, by)
         question = Question(level or [], side.value, quantile or None, sums)
         future = Source(table, reading) if table else None
@@ -111,7 +111,7 @@ def predict(
     from tubeloss.cli.predict import run_predict, run_total
 
     for_forecasters = {"--steps": steps, "--over": over, "--plot": plot}
-    refuse_given(for_forecasters, "is for forecasters, and this is a table model.")
+    refuse_given(for_forecasters, "A table model takes no {}.")
     if table is None:
         raise typer.BadParameter("A table model needs a TABLE of rows to predict.")
     source = Source(table, reading)

@@ -55,5 +55,5 @@ def update(
     else:
         from tubeloss.cli.recalibrate import run_update
 
-        refuse_given({"--wide": wide}, "is for forecasters, and this is a table model.")
+        refuse_given({"--wide": wide}, "A table model takes no {}.")
         run_update(model, source, output, target, jobs)
