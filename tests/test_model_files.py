@@ -16,6 +16,7 @@ from sklearn.linear_model import Ridge
 import tubeloss
 from tests.altered_files import check_altered_files
 from tests.helpers import ROOT, check_released_file, check_released_forecaster
+from tests.released_models import check_saved
 from tubeloss.learners.trees import Forest, scorer
 from tubeloss.storage import container, migrations
 from tubeloss.storage.container import ModelFileError
@@ -58,6 +59,14 @@ def test_settings_and_fresh_calibration_are_kept(houses, new_houses, tmp_path):
 @pytest.mark.parametrize("name", ["table", "table-2", "kernel"])
 def test_released_files_still_give_their_intervals(name):
     check_released_file(name)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["dated.tube", "costs.tube", "large.tube", "pickled.joblib", "kernel.tube", "forecaster.tube"],
+)
+def test_each_format_still_gives_its_answers(name):
+    check_saved(name)
 
 
 def test_released_forecaster_is_refitted():
