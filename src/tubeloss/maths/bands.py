@@ -17,8 +17,9 @@ class Bands(NamedTuple):
     A knot is meant to cover its entry of ``levels``. A *score* counts knots: 1.5 lies halfway from
     the first to the second. Calibration picks the score that covers a level.
 
-    ``at_least`` maps a level to bounds, (2, rows), that no interval may fall inside. A target
-    with a point mass has each row's ``chance`` of another value, and that value's usual ``size``.
+    ``at_least`` maps a level to bounds, (2, rows), that no interval may fall inside. If the
+    target has a point mass, each row has its value, ``mass``, the ``chance`` of any other value,
+    and the ``size``: that other value's expected distance from the mass.
     """
 
     pivot: Floats
@@ -29,6 +30,7 @@ class Bands(NamedTuple):
     at_least: Callable[[float], Floats] | None = None
     chance: Floats | None = None
     size: Floats | None = None
+    mass: Floats | None = None
 
     @classmethod
     def of_tube(cls, tube: Tube, level: float, thinnest_half: float) -> "Bands":
@@ -87,8 +89,8 @@ class Bands(NamedTuple):
         inner = self.at_least
         at_least = inner and (lambda level: inner(level)[:, index])
         pivot, below, above, mean = (part[index] for part in self[:4])
-        chance, size = (None if part is None else part[index] for part in (self.chance, self.size))
-        return Bands(pivot, below, above, mean, self.levels, at_least, chance, size)
+        two_part = (None if part is None else part[index] for part in self[-3:])
+        return Bands(pivot, below, above, mean, self.levels, at_least, *two_part)
 
     def moved(self, scale: Any, shift: Any) -> "Bands":
         """Return the bands of ``y * scale + shift``. Each is a number, or has one for each row."""
@@ -97,7 +99,8 @@ class Bands(NamedTuple):
         pivot, mean = self.pivot * scale + shift, self.mean * scale + shift
         below, above = self.below * column, self.above * column
         size = None if self.size is None else self.size * scale
-        return Bands(pivot, below, above, mean, self.levels, at_least, self.chance, size)
+        mass = None if self.mass is None else self.mass * scale + shift
+        return Bands(pivot, below, above, mean, self.levels, at_least, self.chance, size, mass)
 
     def with_further_error(self, below: Floats, above: Floats) -> "Bands":
         """Add an independent error, with these standard deviations on each side."""

@@ -54,7 +54,8 @@ class Distribution:
     def uncorrected(self, tube: Tube, mixture: Mixture | None) -> Bands:
         bands = mixture.bands() if mixture and self.is_mixture else self.tails.bands(tube, mixture)
         if mixture:
-            bands = bands._replace(chance=mixture.chance, size=mixture.size)
+            mass = np.full(len(mixture.chance), mixture.mass)
+            bands = bands._replace(chance=mixture.chance, size=mixture.size, mass=mass)
         return bands._replace(mean=mixture.mean if mixture and self.has_mixture_mean else tube.mean)
 
 

@@ -102,7 +102,7 @@ def fit_shape(
     """Learn from held-out bands in the target's units, and return their distributions too."""
     y, rng = rows.y, np.random.default_rng(0)
     rows = rows.with_numbers(_with_bands(rows.X, bands))
-    mass = None if bands.chance is None else find_point_mass(y)
+    mass = _mass_of_bands(y, bands)
     if mass is not None:
         is_counted = (y != mass) & (is_counted | ~(is_counted & (y != mass)).any())
     heaps, chances, is_counted = fit_heaps(rows, is_counted, fold_groups, values, rng)
@@ -119,6 +119,19 @@ def fit_shape(
     forest, bins = fit_rank_forest(rows.X, ranks, fold_groups, n_trees, rng, workers)
     shape = replace(shape, scores=knots, shares=shares, forest=forest)
     return shape, shape.assembled(bands, bins if forest else None, chances)
+
+
+def _mass_of_bands(y: Floats, bands: Bands) -> float | None:
+    """Return the target value that the two-part model takes for its point mass.
+
+    It need not be the commonest among these rows, as when half of a target is 0 and half is 1.
+    """
+    if bands.mass is None or find_point_mass(y) is None:
+        return None
+    # The bands' mass has been standardised and back, so it carries a rounding error.
+    is_mass = np.isclose(y, bands.mass, rtol=1e-12, atol=1e-6 * np.ptp(y))
+    values, counts = np.unique(y[is_mass], return_counts=True)
+    return float(values[counts.argmax()]) if len(values) else None
 
 
 def _with_far_ends(values: Floats, deviates: Floats) -> Distributions:
