@@ -39,8 +39,13 @@ class Workers:
         self, task: Callable[[NDArray[Any]], NDArray[Any]], rows: NDArray[Any], chunk: int = 2048
     ) -> NDArray[Any]:
         """Apply ``task`` to chunks of rows and join the results."""
-        starts = range(0, max(len(rows), 1), chunk)
-        return np.concatenate(self.map(lambda start: task(rows[start : start + chunk]), starts))
+        parts = chunks(max(len(rows), 1), chunk)
+        return np.concatenate(self.map(lambda part: task(rows[part]), parts))
+
+
+def chunks(count: int, size: int) -> list[slice]:
+    """Cut ``count`` positions into slices of at most ``size``."""
+    return [slice(start, start + size) for start in range(0, count, size)]
 
 
 def thread_count(n_jobs: int | None) -> int:
@@ -60,7 +65,7 @@ def start_workers(n_jobs: int | None) -> Iterator[Workers]:
 
 
 def _openmp_threads() -> int:
-    """As in scikit-learn. joblib's workers set the variable, and threadpoolctl the libraries."""
+    """Follow OMP_NUM_THREADS, which joblib's workers set, and any limit from threadpoolctl."""
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     most = int(asked) if asked.isdecimal() and int(asked) else _usable_cores()
     allowed = [each.num_threads for each in _libraries("openmp").lib_controllers]

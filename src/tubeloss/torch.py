@@ -24,18 +24,25 @@ __all__ = ["TubeHead", "TubeLoss"]
 
 
 class TubeLoss(nn.Module):
-    """The Tube loss as a module.
-
-    For ``r != 0.5`` its value jumps at the split point, so train on it but do not stop early
-    on it: watch the held-out width at calibrated coverage. A small ``delta``, such as
-    0.005, draws back a bound that has drifted away from all the rows.
+    """The Tube loss as a PyTorch module.
 
     Parameters
     ----------
-    confidence_level, r, delta : float
-        As in `tubeloss.tube_loss`.
-    reduction : {"mean", "sum", "none"}
+    confidence_level : float, default=0.9
+        The coverage at which the mean gradient is zero.
+    r : float, default=0.5
+        Where the split point lies between the lower bound (0) and the upper (1). See
+        `tubeloss.choose_r`.
+    delta : float, default=0.0
+        Weight of the width penalty. It lowers coverage by ``2 * delta``. A small value, such as
+        0.005, draws back a bound that has drifted away from all the rows.
+    reduction : {"mean", "sum", "none"}, default="mean"
         With weights, "mean" is the weighted mean.
+
+    Notes
+    -----
+    For ``r != 0.5`` the value jumps at the split point. Train on it, but do not stop early on it:
+    watch the width on held-out rows after `tubeloss.calibrate`.
 
     Examples
     --------
@@ -58,7 +65,22 @@ class TubeLoss(nn.Module):
         self.reduction = reduction
 
     def forward(self, bounds: Tensor, y: Tensor, weight: Tensor | None = None) -> Tensor:
-        """Take ``bounds`` of shape (..., 2), ``y`` of shape (...), and weights that broadcast."""
+        """Return the loss of a batch.
+
+        Parameters
+        ----------
+        bounds : Tensor of shape (..., 2)
+            The lower and upper bounds, as `TubeHead` gives them.
+        y : Tensor of shape (...) or (..., 1)
+            The targets.
+        weight : Tensor, optional
+            Sample weights that broadcast to the targets.
+
+        Returns
+        -------
+        loss : Tensor
+            A scalar or, with ``reduction="none"``, of shape (...). It is at least float32.
+        """
         if bounds.shape[-1:] != (2,):
             raise ValueError(f"bounds must have shape (..., 2); got {tuple(bounds.shape)}.")
         y = _without_last_axis(y, bounds)
@@ -86,10 +108,25 @@ class TubeLoss(nn.Module):
 
 
 class TubeHead(nn.Module):
-    """A last layer from (..., in_features) to bounds (..., 2) that cannot cross.
+    """A last layer whose two outputs are a lower and an upper bound that cannot cross.
 
-    The tube starts thin and grows. Each row moves only the bound on its side of the split
-    point, so in a tube that starts wide the other bound can be stranded for good.
+    It maps (..., in_features) to (..., 2), for `TubeLoss`.
+
+    Parameters
+    ----------
+    in_features : int
+        The size of the previous layer's output.
+
+    Notes
+    -----
+    The interval starts narrow and grows. Each row moves only the bound on its own side of the
+    split point, so in an interval that starts wide one bound may never get a gradient.
+
+    Examples
+    --------
+    >>> head = TubeHead(8).scale_to([120.0, 90.0, 310.0])
+    >>> head(torch.zeros(5, 8)).shape
+    torch.Size([5, 2])
     """
 
     middle: Tensor
@@ -102,7 +139,17 @@ class TubeHead(nn.Module):
         self.register_buffer("reach", torch.ones(()))
 
     def scale_to(self, y: ArrayLike | Tensor) -> Self:
-        """Work in the units of these targets, so that they need no standardising."""
+        """Give bounds in the units of these targets, so that they need no standardising.
+
+        Parameters
+        ----------
+        y : array-like or Tensor
+            The training targets. Their median and spread are saved in the ``state_dict``.
+
+        Returns
+        -------
+        self : TubeHead
+        """
         values = y.detach().cpu().double().numpy() if isinstance(y, Tensor) else y
         middle, reach = middle_and_reach(*as_vectors(y=np.ravel(values)))
         self.middle.fill_(middle)
@@ -110,11 +157,13 @@ class TubeHead(nn.Module):
         return self
 
     def forward(self, features: Tensor) -> Tensor:
+        """Map features of shape (..., in_features) to bounds of shape (..., 2)."""
         raw = self.linear(features).to(self.middle.dtype)
         return self.middle + self.reach * ordered_bounds(raw)
 
 
 def middle_and_reach(y: Floats) -> tuple[float, float]:
+    """Return the median, and half the distance from the 5% to the 95% quantile."""
     low, middle, high = np.quantile(y, [0.05, 0.5, 0.95])
     return float(middle), float((high - low) / 2 or y.std() or 1.0)
 

@@ -66,7 +66,7 @@ class Calibrator(HeldOutScores):
         return float((np.sum(missed < 0) + 0.5) / (len(missed) + 1))
 
     def check_limits(self, level: float, side: Side = "both") -> None:
-        """Refuse a level that the targets outside the limits rule out."""
+        """Raise if so many targets lie outside the limits that the level cannot be reached."""
         count = len(self.scores)
         below = np.searchsorted(self.scores, -np.inf, side="right")
         above = count - np.searchsorted(self.scores, np.inf)

@@ -1,6 +1,9 @@
 """Targets that take evenly spaced values, such as counts and ratings.
 
 No rating lies between 5 and 6, so [4.2, 6.7] covers exactly what [5, 6] covers.
+
+A `Grid` rounds intervals, and may hold just the dense part of the targets. `TargetValues` rounds
+quantiles, which move to the *nearest* value, and so needs every target to lie on its steps.
 """
 
 from dataclasses import dataclass, field
@@ -10,7 +13,7 @@ import numpy as np
 from tubeloss.maths.checks import Floats
 from tubeloss.storage.records import stored
 
-# Rounding to a finer grid gains nothing. The other two keep chance spacings from passing for one.
+# Rounding to more values gains nothing. The other two limits reject even spacing by chance.
 _MOST_VALUES = 2000
 _ROWS_PER_VALUE = 5
 _SHARE_ON_GRID = 0.8
@@ -42,6 +45,7 @@ class Grid:
         return cls(values[on_grid]) if 2 <= size <= _MOST_VALUES and is_full else cls()
 
     def holds(self, y: Floats) -> bool:
+        """Say whether rounding leaves all these targets as they are."""
         return bool(np.array_equal(self.up(y), y))
 
     def up(self, x: Floats) -> Floats:

@@ -16,18 +16,22 @@ from tubeloss.storage.records import require, stored
 
 
 class SmallGroupWarning(UserWarning):
-    """A group has too few calibration rows for the level that was asked for."""
+    """A group of ``calibrate_by`` has too few calibration rows for the level that was asked for."""
 
 
 def fewest_rows(level: float) -> int:
-    """With fewer rows, a group's interval would hang on its single worst error."""
+    """Return the rows that a group needs, so that its worst error does not set its interval."""
     return max(20, 2 * rows_needed(level) + 2)
 
 
 @stored("group_scores")
 @dataclass(frozen=True)
 class GroupScores:
-    """``scores`` holds a sorted run for each of ``labels``, and a last one for all other groups."""
+    """Each calibration group's sorted scores, stored end to end and divided at ``edges``.
+
+    There is a *run* of scores for each of ``labels``, and a last one that the ``pooled`` small
+    groups and any new group share.
+    """
 
     column: Column
     labels: list[str]
@@ -93,7 +97,7 @@ class GroupScores:
 
     @cached_property
     def reading_column(self) -> Column:
-        """The column with the spellings of its labels."""
+        """The column with every group's label as a level, for reading new rows."""
         return replace(self.column, levels=self.labels + self.pooled)
 
     @cached_property

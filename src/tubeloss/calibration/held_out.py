@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tubeloss.calibration.calibrator import Calibrator
-from tubeloss.data.folds import Folds
+from tubeloss.data.folds import Folds, renumbered
 from tubeloss.data.groups import take_labels
 from tubeloss.maths.bands import Bands
 from tubeloss.maths.checks import Floats, Ints, check_choice
@@ -68,10 +68,10 @@ def set_aside(
 def _with_small_groups(
     fold_groups: Ints, codes: Ints, aside: Ints, rng: np.random.Generator
 ) -> tuple[Ints, Ints] | None:
-    """Set more of a small calibration group aside than its share, which would be too few.
+    """Set aside a larger share of each small calibration group, or return None if that fails.
 
-    The other rows of their fold groups are left out of both parts: they would skew their own
-    calibration groups.
+    Other rows of the same fold groups are left out of both parts: set aside, they would bias the
+    calibration of their own groups.
     """
     share = len(aside) / len(codes)
     wanted = np.minimum(_GROUP_ROWS / np.maximum(np.bincount(codes), 1), _GROUP_SHARE)
@@ -95,7 +95,7 @@ def check_held_out(
     level: float,
 ) -> HeldOut | None:
     """Score each half of the rows with a calibration made on the other half."""
-    groups = pd.factorize(fold_groups)[0]
+    groups = renumbered(fold_groups)
     side = np.random.default_rng(0).permutation(groups.max() + 1)[groups] % 2 == 0
     scores, bounds = calibrator.score(y, bands), np.empty((len(y), 2))
     by = calibrator.groups.column if calibrator.groups and labels is not None else None

@@ -1,15 +1,15 @@
-"""Calibration for rows with something that training lacked: a new label, or a new blank.
+"""Calibration for *novel* rows: those with a label or a blank that training never had.
 
-The model keeps some held-out rows. When such a row first comes, they are given the same novelty
-and predicted again, and their errors calibrate it. So any combination of columns is served, and
-a fit pays for none of them.
+The model keeps some held-out rows. When a novel row first comes, the same columns are made unknown
+in them, they are predicted again, and their errors calibrate it. So any combination of columns is
+served, at no cost to the fit.
 """
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
+from scipy.special import stdtrit
 
 from tubeloss.calibration.calibrator import Calibrator
 from tubeloss.data.folds import few_of_each
@@ -19,11 +19,12 @@ from tubeloss.data.schema import Schema
 from tubeloss.data.support import NEW_LABEL, USUAL
 from tubeloss.maths.bands import Bands
 from tubeloss.maths.checks import Floats, Ints
+from tubeloss.maths.quantiles import z_value
 from tubeloss.storage.records import require, stored
 
 # A thousand rows calibrate 90% to within a point. Wide tables keep fewer, to keep the file small.
 _ROWS, _CELLS = (200, 1000), 200_000
-# This many rows that were new by themselves are better evidence than rows that are made so.
+# With this many held-out rows that really had a new label, none is simulated.
 _ENOUGH_NATURAL = 100
 _ROWS_OF_LABELS = 500
 
@@ -49,10 +50,8 @@ class Reserve:
     def of(
         cls, features: Features, y: Floats, bands: Bands, novelty: Ints, group_ratios: Floats
     ) -> "Reserve":
-        count, rng = (
-            int(np.clip(_CELLS // features.encoded.shape[1], *_ROWS)),
-            np.random.default_rng(0),
-        )
+        count = int(np.clip(_CELLS // features.encoded.shape[1], *_ROWS))
+        rng = np.random.default_rng(0)
         is_new = novelty.any(axis=1)
         new = sample_of(np.flatnonzero(is_new), max(count // 2, count - int(np.sum(~is_new))), rng)
         index = np.union1d(new, sample_of(np.flatnonzero(~is_new), count - len(new), rng))
@@ -88,7 +87,7 @@ class Reserve:
         if not is_label.any():
             return rows
         natural = rows[self.novelty[rows][:, is_label].all(axis=1)]
-        # A user's own model may read a label as text, which a made-up one would wrong.
+        # A user's own model may read a label's text, so made-up labels test it badly.
         if len(natural) >= _ENOUGH_NATURAL / (1 if self.given is None else 3):
             return natural
         # A new label is no likelier to resemble a common label than a rare one.
@@ -96,22 +95,23 @@ class Reserve:
         return rows[few_of_each(np.nan_to_num(codes, nan=-1), _ROWS_OF_LABELS)]
 
     def as_if_held_out(self, index: Ints, usual: Bands, altered: Bands) -> Bands:
-        """The final model may remember these rows. Take out as much of that as the altering left.
+        """Remove the final model's overfit to these rows from their ``altered`` bands.
 
-        ``usual`` and ``altered`` are its bands of the ``index`` rows, without and with novelty.
+        ``usual`` and ``altered`` are its bands of the ``index`` rows, without and with novelty. A
+        regression tells how much of the overfit is left once they are altered.
         """
-        memory = usual.pivot - self.pivot[index]
-        left = np.clip(_slope(memory, altered.pivot - self.pivot[index]), 0, 1)
+        overfit = usual.pivot - self.pivot[index]
+        left = np.clip(_slope(overfit, altered.pivot - self.pivot[index]), 0, 1)
         ratio = ((self.spread[index] / usual.spread) ** left)[:, None]
         return altered._replace(
-            pivot=altered.pivot - left * memory,
+            pivot=altered.pivot - left * overfit,
             below=altered.below * ratio,
             above=altered.above * ratio,
         )
 
 
 class Allowance(NamedTuple):
-    """What one pattern of novelty does to bands. It is in units of ``spread ** power``."""
+    """The shift and extra error that a pattern of novelty causes, in units of spread ** power."""
 
     power: float
     shift: float
@@ -137,23 +137,23 @@ class Allowance(NamedTuple):
         unit = spread**power
         low, shift, high = np.quantile(moves / unit, [(1 - level) / 2, 0.5, (1 + level) / 2])
         shift *= may_move
-        below, above = np.maximum([shift - low, high - shift], 0) / ndtri((1 + level) / 2)
+        below, above = np.maximum([shift - low, high - shift], 0) / z_value(level)
         # These errors are measured, so calibration must not stretch them with the bands.
         stretch = max(held_out.stretch(calibrator.threshold(level), level), 1.0)
         mean_shift = float((usual_mean - held_out.mean).sum() / unit.sum()) * may_move
         return cls(power, shift, mean_shift, below / stretch, above / stretch)
 
     def for_another_label(self, n_labels: float, level: float) -> "Allowance":
-        """A few labels understate how far the next may lie, as in a prediction from Student's t."""
-        tail, n = (1 + level) / 2, max(n_labels, 2)
-        factor = stdtrit(n, tail) / ndtri(tail) * np.sqrt((n + 1) / (n - 1))
+        """Widen by Student's t, as a few labels understate how far off the next may be."""
+        n = max(n_labels, 2)
+        factor = stdtrit(n, (1 + level) / 2) / z_value(level) * np.sqrt((n + 1) / (n - 1))
         return self._replace(below=self.below * factor, above=self.above * factor)
 
     def further_error(self, widened: Bands) -> Floats:
         """Return the standard deviation that `applied` added to these bands."""
-        deviation, outermost = (self.below + self.above) / 2, ndtri((1 + widened.levels[-1]) / 2)
+        deviation, outermost = (self.below + self.above) / 2, z_value(widened.levels[-1])
         spread = widened.spread
-        for _ in range(5):  # Find the spread that they had before.
+        for _ in range(5):  # Fixed-point iteration for the spread before widening.
             added = 2 * outermost * deviation * spread**self.power
             spread = spread * widened.spread / np.hypot(spread, added)
         return deviation * spread**self.power

@@ -1,19 +1,20 @@
-"""Which past batches of rows speak for the next one.
+"""Weights for past batches of rows, by how well each should predict the next.
 
-Later batches count for more, and so do those that were like the latest. So a lasting change takes
-over within a batch or two, and after one odd week the earlier ones count again.
+Recent batches weigh more, and so do those that resemble the latest. So a lasting change takes over
+within a batch or two, and after one unusual week the earlier ones count again.
 """
 
 import numpy as np
 
 from tubeloss.maths.checks import Floats
 
-# A batch takes at most this share from the past, and less if it is small beside this many rows.
+# A new batch's weight against all earlier ones: at most this share, and less if it is small beside
+# this many rows.
 _LARGEST_SHARE, _MEMORY_ROWS = 0.2, 1000
-# How far batches are taken to differ with no change, in standard deviations of the errors.
+# The prior difference between batches when nothing changes, in standard deviations of the errors.
 _USUAL_DIFFERENCE = 0.08
-# The squared standard errors at which a batch's likeness to the latest has fallen to 1/e.
-_LIKENESS_SCALE = 9.0
+# The squared distance, in standard errors, at which a batch's similarity to the latest is 1/e.
+_SIMILARITY_SCALE = 9.0
 _LATEST_ROWS = 80
 
 
@@ -25,18 +26,18 @@ def batch_weights(rows: Floats, measures: Floats) -> Floats:
     before = np.minimum(np.cumsum(rows) - rows, _MEMORY_ROWS)
     shares = np.r_[1, np.minimum(rows / (rows + before), _LARGEST_SHARE)[1:]]
     recency = shares * np.r_[np.cumprod(1 - shares[:0:-1])[::-1], 1]
-    luck = 1 / rows[:, None]
-    changes = np.diff(measures[1:], axis=0) ** 2 - luck[2:] - luck[1:-1]
-    # The mean of the smaller changes, so that a real break does not pass for a usual one.
+    sampling_variance = 1 / rows[:, None]
+    changes = np.diff(measures[1:], axis=0) ** 2 - sampling_variance[2:] - sampling_variance[1:-1]
+    # Large changes are capped, so that a real break does not count as usual variation.
     usual = np.vstack([changes, np.full(measures.shape[1], 2 * _USUAL_DIFFERENCE**2)])
     usual = np.minimum(usual, 5 * np.quantile(np.abs(usual), 0.5, axis=0, method="lower"))
-    # The latest batch may be too small to say how things stand.
+    # The latest batch may be too small to measure the present, so it is pooled with those before.
     latest = np.cumsum(rows[:0:-1])
     count = min(int(np.searchsorted(latest, _LATEST_ROWS)) + 1, len(latest))
     now = np.average(measures[-count:], axis=0, weights=rows[-count:])
-    noise = usual.mean(axis=0).clip(0) + luck + 1 / latest[count - 1]
+    noise = usual.mean(axis=0).clip(0) + sampling_variance + 1 / latest[count - 1]
     distance = ((measures - now) ** 2 / noise).sum(axis=1)
-    weights = recency * (np.exp(-np.maximum(distance - 2, 0) / _LIKENESS_SCALE) + 1e-3)
+    weights = recency * (np.exp(-np.maximum(distance - 2, 0) / _SIMILARITY_SCALE) + 1e-3)
     return weights / weights.sum()
 
 

@@ -1,8 +1,9 @@
 """Conformal calibration of whole distributions, for quantiles, chances and one-sided bounds.
 
-A held-out row's score is the *deviate* of its target in its own distribution. If the distributions
-are right, these are standard normal. A quantile is read at the deviate that its share of them lie
-under, and a chance is the same reading backward.
+A held-out row's score is the *deviate* of its target: the probability integral transform under its
+own predicted distribution, as a z-score. If the distributions are right, these are standard normal.
+The calibrated q quantile is read at the q quantile of these scores, and a probability is the
+inverse of that.
 """
 
 from collections.abc import Iterator
@@ -16,18 +17,18 @@ from scipy.special import ndtr, ndtri
 from tubeloss.calibration.scores import HeldOutScores
 from tubeloss.data.target_values import TargetValues
 from tubeloss.maths.checks import Floats, Ints
-from tubeloss.maths.conformal import ROUNDING
+from tubeloss.maths.conformal import conformal_rank
 from tubeloss.maths.distributions import FARTHEST, Distributions
 from tubeloss.storage.records import stored
 
-# Past the last held-out row, a chance falls by this power of e with each deviation.
+# Beyond the most extreme held-out row, a probability decays exponentially at this rate.
 _TAIL_DECAY = 2.0
 
 
 class Ranks(NamedTuple):
-    """Sorted deviates from one test or several. The one that gives the widest result counts.
+    """Sorted deviates from one or more sets of held-out rows. The widest result is used.
 
-    Where a test has too few rows, the ``common`` ones, of all groups together, carry it on.
+    Beyond what a small set can rank, the ``common`` deviates of all groups together are used.
     """
 
     tests: list[Floats]
@@ -36,8 +37,8 @@ class Ranks(NamedTuple):
     def deviate_at(self, shares: Floats) -> Floats:
         # The lower half is read as the upper half of the mirror image.
         sign = np.where(shares < 0.5, -1, 1)
-        reaches = [_reach(test, shares, sign, self.common) for test in self.tests]
-        return sign * np.max(reaches, axis=0)
+        quantiles = [_signed_quantile(test, shares, sign, self.common) for test in self.tests]
+        return sign * np.max(quantiles, axis=0)
 
     def share_under(self, deviates: Floats) -> Floats:
         common = _share_under(self.common, deviates)
@@ -61,7 +62,7 @@ class QuantileCalibrator(HeldOutScores):
     values: TargetValues
 
     def score(self, y: Floats, distributions: Distributions) -> Floats:
-        """Rows that tie, as whole numbers and zeros do, are spread over their value's share."""
+        """Return the deviates. Ties, as of whole numbers, are broken at random (randomised PIT)."""
         low, high = (self._deviate_past(y, distributions, is_upper) for is_upper in (False, True))
         # Shares near 1 lose their digits, so the upper half is drawn as its mirror image.
         sign, place = np.where(low + high > 0, -1, 1), np.random.default_rng(0).random(len(y))
@@ -98,14 +99,18 @@ class QuantileCalibrator(HeldOutScores):
         return distributions.deviate_of(self.values.edge(y, is_upper), counts_ties=is_upper)
 
 
-def _reach(ordered: Floats, shares: Floats, sign: Ints, common: Floats | None = None) -> Floats:
+def _signed_quantile(
+    ordered: Floats, shares: Floats, sign: Ints, common: Floats | None = None
+) -> Floats:
     """Return the conformal quantile, times its sign."""
     count = len(ordered)
-    rank = np.ceil((count + 1) * np.maximum(shares, 1 - shares) - ROUNDING).astype(int)
-    reach = sign * ordered.take(np.where(sign > 0, rank - 1, count - rank), mode="clip")
+    rank = conformal_rank(count, np.maximum(shares, 1 - shares))
+    quantile = sign * ordered.take(np.where(sign > 0, rank - 1, count - rank), mode="clip")
     if common is None or rank.max(initial=0) <= count:
-        return reach
-    return np.where(rank > count, np.maximum(reach, _reach(common, shares, sign)), reach)
+        return quantile
+    return np.where(
+        rank > count, np.maximum(quantile, _signed_quantile(common, shares, sign)), quantile
+    )
 
 
 def _share_under(ordered: Floats, deviates: Floats) -> Floats:

@@ -9,23 +9,26 @@ from scipy.special import ndtr, ndtri
 from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.maths.conformal import rows_needed
 from tubeloss.maths.loss import Tube
+from tubeloss.maths.quantiles import interpolated_quantiles
 from tubeloss.storage.records import require, stored
 
 # Quantiles are kept at these normal deviations, and are linear between them.
-_SPACING, _REACH = 0.05, 4.5
-_KNOTS = np.arange(-_REACH, _REACH + _SPACING / 2, _SPACING)
-# With this many separate errors, a step's own size or the skew is half believed.
+_SPACING, _LAST_KNOT = 0.05, 4.5
+_KNOTS = np.arange(-_LAST_KNOT, _LAST_KNOT + _SPACING / 2, _SPACING)
+# The share of a normal variable under each knot, and beyond it on its own side.
+_SHARES, _TAILS = ndtr(_KNOTS), ndtr(-np.abs(_KNOTS))
+# With this effective sample size, a step's own scale, or the skew, gets half of the weight.
 _ERRORS_FOR_SIZE = 10
 _ERRORS_FOR_SKEW = 60
-# With this many separate errors beyond a quantile, it is half believed over a smoother guess.
+# With this many effective errors beyond it, a sample quantile weighs as much as the smooth prior.
 _TAIL_ERRORS_FOR_SHAPE, _TAIL_ERRORS_FOR_STEP = 2, 25
 # A miss widens a step's intervals by about this share, and 19 hits at 95% undo that.
 _ADAPTATION = 0.08
 # The errors of many series at one time move a stretch up to this many times as fast as one's.
-_MOST_PACE = 8
+_MOST_SPEED_UP = 8
 _MOST_STRETCH = np.log(30)
-# The largest recent error, which no stretch need pass, fades by this share at each time.
-_FADING = 0.03
+# The stretch never exceeds the largest recent error, which decays by this share each period.
+_PEAK_DECAY = 0.03
 
 
 def signed_scores(y: Floats, tube: Tube) -> Floats:
@@ -37,10 +40,11 @@ def signed_scores(y: Floats, tube: Tube) -> Floats:
 @stored("step_calibrator")
 @dataclass(frozen=True)
 class StepCalibrator:
-    """``quantiles`` of the signed scores are (h, knots). ``stretch``, in logs, follows updates.
+    """The calibration of each forecast step: ``quantiles`` of signed scores, (h, knots).
 
-    Errors share their future with neighbouring origins and their date with other series, so
-    ``independent`` says how many separate errors each step's are worth. ``share_below`` of the
+    Errors of neighbouring origins overlap, and those of different series on one date are
+    correlated, so ``independent`` holds each step's effective sample size. ``stretch`` is the log
+    of a factor that `adapted` learns from new errors, capped by ``peak``. ``share_below`` of the
     misses are meant to fall below an interval.
     """
 
@@ -60,15 +64,18 @@ class StepCalibrator:
         If the tube ``is_centred``, its split point is taken for the median.
         """
         overlap, independent = np.transpose(
-            [_worth(column, step, origins, ticks) for step, column in enumerate(scores.T)]
+            [
+                _overlap_and_effective_size(column, step, origins, ticks)
+                for step, column in enumerate(scores.T)
+            ]
         )
-        nothing = np.zeros(len(overlap))
+        zeros = np.zeros(len(overlap))
         return cls(
             _quantiles(scores, independent, weight, is_centred),
             independent,
             overlap,
-            nothing,
-            nothing,
+            zeros,
+            zeros,
         )
 
     def check(self) -> None:
@@ -76,14 +83,14 @@ class StepCalibrator:
 
     @property
     def errors_for_full_pace(self) -> int:
-        return int(_MOST_PACE**2 * self.overlap.max())
+        return int(_MOST_SPEED_UP**2 * self.overlap.max())
 
     def tails(self, level: float) -> tuple[float, float]:
         """Return the shares of the values that lie under each bound."""
         return (1 - level) * self.share_below, 1 - (1 - level) * (1 - self.share_below)
 
     def pooled_steps(self, level: float) -> Mask:
-        """Which steps have too few errors for a rank of their own."""
+        """Mark the steps that have too few errors for a conformal rank of their own."""
         return self.independent < 2 * rows_needed((1 + level) / 2)
 
     def score_at(self, share: Floats, stretch: Floats | float = 0.0) -> Floats:
@@ -92,7 +99,7 @@ class StepCalibrator:
 
     def score_at_normal(self, deviations: Floats, stretch: Floats | float = 0.0) -> Floats:
         """Return `score_at` the shares that lie under these deviations of a normal variable."""
-        place = (np.clip(deviations, -_REACH, _REACH) + _REACH) / _SPACING
+        place = (np.clip(deviations, -_LAST_KNOT, _LAST_KNOT) + _LAST_KNOT) / _SPACING
         knot, steps = place.astype(int), np.arange(len(self.stretch))
         cells, distances = knot + steps * len(_KNOTS), self.quantiles - self._middle[:, None]
         slopes = np.diff(distances, append=distances[:, -1:])
@@ -122,9 +129,9 @@ class StepCalibrator:
             misses = (sizes[at] > stretches[-1][steps[at]]) - (1 - level)
             count = np.maximum(np.bincount(steps[at], minlength=h), 1)
             # Many series give surer evidence than one, and overlapping errors weaker.
-            pace = _ADAPTATION * np.minimum(np.sqrt(count / self.overlap), _MOST_PACE) / count
-            moved = stretches[-1] + pace * np.bincount(steps[at], misses, h)
-            peak = peak * (1 - _FADING)
+            rate = _ADAPTATION * np.minimum(np.sqrt(count / self.overlap), _MOST_SPEED_UP) / count
+            moved = stretches[-1] + rate * np.bincount(steps[at], misses, h)
+            peak = peak * (1 - _PEAK_DECAY)
             np.maximum.at(peak, steps[at], np.minimum(sizes[at], _MOST_STRETCH))
             stretches.append(moved.clip(-1, peak))
         return replace(self, stretch=stretches[-1], peak=peak), distinct, np.array(stretches)
@@ -135,23 +142,25 @@ class StepCalibrator:
         return self.quantiles[:, np.abs(_KNOTS - ndtri(self.share_below)).argmin()]
 
 
-def _worth(scores: Floats, step: int, origins: Ints, ticks: Ints) -> tuple[float, float]:
-    """Return over how many origins a step's errors overlap, and how many they are worth."""
+def _overlap_and_effective_size(
+    scores: Floats, step: int, origins: Ints, ticks: Ints
+) -> tuple[float, float]:
+    """Return over how many origins a step's errors overlap, and their effective sample size."""
     is_known = ~np.isnan(scores)
     if not is_known.any():
         return 1.0, 0.0
     errors, origins, ticks = np.tanh(scores[is_known]), origins[is_known], ticks[is_known]
     pairs = np.diff(origins) == 1
     first, second = errors[:-1][pairs], errors[1:][pairs]
-    likeness = 2 * first @ second / (first @ first + second @ second + 1e-300)
-    # As for a sum over a sliding window, whose length the likeness of neighbours gives.
-    window = min(step + 1, 1 / max(1 - likeness, 1e-3)) if pairs.sum() > 5 else step + 1
+    correlation = 2 * first @ second / (first @ first + second @ second + 1e-300)
+    # Errors are treated as moving sums, whose window follows from the lag-1 correlation.
+    window = min(step + 1, 1 / max(1 - correlation, 1e-3)) if pairs.sum() > 5 else step + 1
     overlap = 1 + 2 / 3 * max(window - 1, 0)
     return overlap, separate_errors(errors, origins, ticks, overlap)
 
 
 def separate_errors(errors: Floats, origins: Ints, ticks: Ints, overlap: float) -> float:
-    """Return how many errors these are worth, as close origins and one date's series err alike."""
+    """Return the effective sample size, given overlapping origins and series that share dates."""
     dates, date, counts = np.unique(ticks, return_inverse=True, return_counts=True)
     by_series, by_date = (
         1 + np.minimum(np.diff(each) / overlap, 1).sum() for each in (origins, dates)
@@ -164,58 +173,50 @@ def separate_errors(errors: Floats, origins: Ints, ticks: Ints, overlap: float) 
 
 
 def _quantiles(scores: Floats, independent: Floats, by_origin: Floats, is_centred: bool) -> Floats:
-    """Give all steps one shape of errors and each its own size; with evidence, its own shape."""
-    is_known, tail = ~np.isnan(scores), ndtr(-np.abs(_KNOTS))
+    """Give all steps one shape of errors and each its own scale; with enough, its own shape."""
+    is_known = ~np.isnan(scores)
     if not is_known.any():
         return np.tile(_KNOTS, (len(independent), 1))
     weight = by_origin[:, None] * is_known
-    sizes = np.nansum(_tamed(scores) * weight, axis=0) / (weight.sum(axis=0) + 1e-12) + 1e-12
+    sizes = (
+        np.nansum(_clipped_sizes(scores) * weight, axis=0) / (weight.sum(axis=0) + 1e-12) + 1e-12
+    )
     overall = np.average(sizes, weights=independent)
-    trust = independent / (independent + _ERRORS_FOR_SIZE)
-    sizes = trust * sizes + (1 - trust) * np.maximum(overall, sizes)
-    standard, worth = (scores / sizes)[is_known], independent.max()
-    shape = _sample_quantiles(standard, weight[is_known], worth)
+    evidence_weight = independent / (independent + _ERRORS_FOR_SIZE)
+    sizes = evidence_weight * sizes + (1 - evidence_weight) * np.maximum(overall, sizes)
+    standard, effective_size = (scores / sizes)[is_known], independent.max()
+    shape = _sample_quantiles(standard, weight[is_known], effective_size)
     if is_centred:
         # Skew needs more evidence than size, and a past bias seldom lasts.
         even = _sample_quantiles(
-            np.r_[standard, -standard], np.tile(weight[is_known], 2), 2 * worth
+            np.r_[standard, -standard], np.tile(weight[is_known], 2), 2 * effective_size
         )
-        shape = even + worth / (worth + _ERRORS_FOR_SKEW) * (shape - even)
+        shape = even + effective_size / (effective_size + _ERRORS_FOR_SKEW) * (shape - even)
         shape -= shape[len(_KNOTS) // 2] * np.exp(-(_KNOTS**2))
     result = np.outer(sizes, shape)
     for step in np.flatnonzero(independent > _TAIL_ERRORS_FOR_STEP):
-        beyond = independent[step] * tail
-        own = _weighted_quantiles(scores[is_known[:, step], step], by_origin[is_known[:, step]])
+        beyond = independent[step] * _TAILS
+        known = is_known[:, step]
+        own = interpolated_quantiles(scores[known, step], by_origin[known], _SHARES)
         result[step] += beyond / (beyond + _TAIL_ERRORS_FOR_STEP) * (own - result[step])
     # A size from few errors is itself uncertain, as in Student's t.
     freedom = independent[:, None] + 2
     normal = np.maximum(np.abs(_KNOTS), 0.1)
-    doubt = stats.t.isf(ndtr(-normal), freedom) / normal
+    t_factor = stats.t.isf(ndtr(-normal), freedom) / normal
     middle = result[:, [len(_KNOTS) // 2]]
-    return np.sort(middle + (result - middle) * doubt)
+    return np.sort(middle + (result - middle) * t_factor)
 
 
-def _sample_quantiles(sample: Floats, weight: Floats, worth: float) -> Floats:
-    """Where the errors run out, go on as the tails of a logistic distribution would."""
-    tail = ndtr(-np.abs(_KNOTS))
-    seen = _weighted_quantiles(sample, weight)
-    smooth = (
-        np.sign(_KNOTS)
-        * np.log((1 - tail) / tail)
-        / np.log(4)
-        * np.average(_tamed(sample), weights=weight)
-    )
-    belief = worth * tail / (worth * tail + _TAIL_ERRORS_FOR_SHAPE)
-    # Tails that are seen to be heavier than that are believed at once.
-    return np.where(np.abs(seen) > np.abs(smooth), seen, smooth + belief * (seen - smooth))
+def _sample_quantiles(sample: Floats, weight: Floats, effective_size: float) -> Floats:
+    """Return sample quantiles, shrunk toward logistic tails where the errors run out."""
+    seen = interpolated_quantiles(sample, weight, _SHARES)
+    logistic = np.sign(_KNOTS) * np.log((1 - _TAILS) / _TAILS) / np.log(4)
+    smooth = logistic * np.average(_clipped_sizes(sample), weights=weight)
+    evidence_weight = effective_size * _TAILS / (effective_size * _TAILS + _TAIL_ERRORS_FOR_SHAPE)
+    # Sample tails that are heavier than the logistic are used in full.
+    return np.where(np.abs(seen) > np.abs(smooth), seen, smooth + evidence_weight * (seen - smooth))
 
 
-def _tamed(scores: Floats) -> Floats:
-    """Return sizes that a few wild errors cannot swell."""
+def _clipped_sizes(scores: Floats) -> Floats:
+    """Return absolute scores, capped so that a few outliers cannot inflate their mean."""
     return np.minimum(np.abs(scores), 3 * np.nanquantile(np.abs(scores), 0.9))
-
-
-def _weighted_quantiles(sample: Floats, weight: Floats) -> Floats:
-    order = np.argsort(sample)
-    shares = (np.cumsum(weight[order]) - weight[order] / 2) / weight.sum()
-    return np.interp(ndtr(_KNOTS), shares, sample[order])

@@ -1,4 +1,4 @@
-"""An additive model: a bent line for each number and an offset for each category."""
+"""An additive model: a piecewise-linear term for each number, and an offset for each label."""
 
 from dataclasses import dataclass
 
@@ -45,7 +45,7 @@ def additive_basis(rows: Rows, usable: Ints, rng: np.random.Generator) -> Additi
     embedding = Embedding.fit(
         rows.X[sample_of(usable, 5000, rng)], rows.categorical, ADDITIVE_LEVELS
     )
-    # Numbers and the commonest levels come first. The target has no say, so nothing leaks.
+    # Numbers and the commonest levels come first. The target is not used, so nothing leaks.
     embedding = embedding.select(np.argsort(embedding.role, kind="stable")[:_MOST_FEATURES])
     bent = embedding.numbers
     if len(embedding.role) + len(_KNOTS) * len(bent) > _MOST_FEATURES:

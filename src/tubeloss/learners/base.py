@@ -2,7 +2,9 @@
 
 from typing import Any, NamedTuple, Protocol
 
-from tubeloss.maths.checks import Ints
+import numpy as np
+
+from tubeloss.maths.checks import Floats, Ints
 from tubeloss.maths.loss import Tube
 from tubeloss.threads import Workers
 
@@ -23,12 +25,17 @@ class TubeModel(Protocol):
 
 
 class Learned(NamedTuple):
-    """A fitted model, and its tubes for ``rows``, each made without that row.
+    """A fitted model, and its out-of-fold tubes for ``rows``.
 
-    A model that ``generalises`` errs hardly less on its training rows than on those.
+    ``generalises`` says that its errors on training rows are hardly smaller than on held-out ones.
     """
 
     model: TubeModel
     rows: Ints
     tube: Tube
     generalises: bool = False
+
+
+def as_features(columns: list[Floats]) -> Floats:
+    """Stack one stage's outputs as features for the next, finite in single precision."""
+    return np.column_stack(columns).clip(-1e30, 1e30).astype(np.float32)

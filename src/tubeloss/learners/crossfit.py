@@ -8,7 +8,7 @@ import numpy as np
 
 from tubeloss.data.folds import Folds
 from tubeloss.maths.checks import Floats, Ints
-from tubeloss.threads import Workers
+from tubeloss.threads import Workers, chunks
 
 _CHUNK = 1024
 
@@ -30,14 +30,14 @@ class CrossFit(Generic[Model]):
 
 def predict_held_out(fits: list[CrossFit[Model]], X: Floats, workers: Workers) -> Floats:
     """Predict each fold with the refit that lacks it. Results are in the order of the rows."""
-    chunks = [
-        (model, held[i : i + _CHUNK])
+    jobs = [
+        (model, held[part])
         for fit in fits
         for model, held in zip(fit.without_fold, fit.folds, strict=True)
-        for i in range(0, len(held), _CHUNK)
+        for part in chunks(len(held), _CHUNK)
     ]
-    outputs = np.concatenate(workers.map(lambda chunk: chunk[0].predict(X[chunk[1]]), chunks))
-    return outputs[np.argsort(np.concatenate([index for _, index in chunks]))]
+    outputs = np.concatenate(workers.map(lambda job: job[0].predict(X[job[1]]), jobs))
+    return outputs[np.argsort(np.concatenate([index for _, index in jobs]))]
 
 
 def fit_and_cross_apply(
@@ -45,8 +45,8 @@ def fit_and_cross_apply(
 ) -> tuple[Fit, Floats]:
     """Return a fit on all rows, and each row's result from a fit on the other ``k - 1`` folds.
 
-    Even a few parameters flatter 100 rows by points of coverage. On many rows they do not, and
-    ``k=1`` applies the one fit to them all.
+    On 100 rows, overfitting even a few parameters costs points of coverage. On many rows it does
+    not, and ``k=1`` applies the one fit to them all.
     """
     everything = np.arange(len(folds.ids))
     whole = fit(everything)
@@ -55,3 +55,14 @@ def fit_and_cross_apply(
         if len(train):
             result[held] = apply(fit(train), held)
     return whole, result
+
+
+def is_progress(before: Floats, after: Floats, evidence: float, least_gain: float = 0.0) -> bool:
+    """Say whether held-out losses fell by ``evidence`` standard errors or more.
+
+    They must also fall by the share ``least_gain`` of their mean. Keeping a gain that chance
+    explains would make the held-out errors too small, and so cost coverage.
+    """
+    gains = before - after
+    noise = evidence * gains.std() / np.sqrt(len(gains))
+    return bool(gains.mean() > max(noise, least_gain * before.mean()))

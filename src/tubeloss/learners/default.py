@@ -70,7 +70,8 @@ def fit_default_model(
     )
     centre, centred = fit_centre(task)
     logger.info("Fitting the bounds")
-    # The bounds learn the errors without the centre's known doubt, which is put back afterwards.
+    # The bounds learn residuals divided by the centre's known stretch, and are multiplied by it
+    # after.
     held, y, stretch = folds.held, rows.y.copy(), centre.stretch(centred)
     y[held] += (y[held] - centred[:, 0]) * (1 / stretch - 1)
     bounds, checked, tube = learner.fit(replace(rows, y=y), centred, folds, rng, workers)

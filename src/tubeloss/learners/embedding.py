@@ -1,4 +1,4 @@
-"""Encoded features as coordinates without gaps, for learners that measure distances."""
+"""Encoded features as standardised coordinates without NaN, for linear and kernel models."""
 
 from dataclasses import dataclass, fields, replace
 
@@ -8,7 +8,7 @@ from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.storage.records import stored
 
 _NUMBER, _MISSING = -1, -2
-# A flag for fewer rows would only let a model remember them.
+# An indicator for fewer rows would only let a model memorise them.
 _FEWEST_ROWS = 3
 # Another level is about as far away as a number that differs by two standard deviations.
 _FLAG_HEIGHT = 1.5
@@ -22,7 +22,11 @@ _FARTHEST = 12.0
 @stored("embedding")
 @dataclass(frozen=True)
 class Embedding:
-    """One entry a coordinate: a squashed number, a flag for a level, or a flag for a gap."""
+    """Each array has an entry for each coordinate, which is made from the column ``source``.
+
+    A ``role`` of 0 or more is the code of a one-hot level. The others are `_NUMBER`, compressed by
+    ``arcsinh`` beyond its ``knee``, and `_MISSING`, an indicator of blanks.
+    """
 
     source: Ints
     role: Ints
@@ -79,7 +83,7 @@ def _entries(column: Floats, is_category: bool, most_levels: int) -> list[tuple[
     if n == 0 or present[0] == present[-1]:
         return entries
     if is_category:
-        # Codes are in order of frequency; of two levels, one flag says it all.
+        # Codes are in order of frequency. Two levels need only one indicator.
         counts = np.bincount(present.astype(int))[: 1 if present[-1] == 1 else most_levels]
         return entries + [(int(code), 0.0, 1.0) for code in np.flatnonzero(counts >= _FEWEST_ROWS)]
     spread = (present[n * 9 // 10] - present[n // 10]) / 2.56 or present.std()

@@ -1,10 +1,11 @@
-"""Stand-ins for cells that a model has learned nothing about."""
+"""Imputed values for blanks and labels that training never had."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from tubeloss.learners.embedding import Embedding
+from tubeloss.learners.ridge import ridge_coefficients
 from tubeloss.maths.checks import Floats, Ints, Mask
 
 _MOST_COORDINATES = 100
@@ -30,8 +31,7 @@ class Imputer(NamedTuple):
         Z, intercepts = embedding.transform(X), values.mean(axis=0)
         strength = np.abs(Z.T @ (values - intercepts)).sum(axis=1)
         kept = np.sort(np.argsort(-strength)[: min(_MOST_COORDINATES, len(X) // 20)])
-        Z = Z[:, kept]
-        coefficients = np.linalg.solve(Z.T @ Z + 5 * np.eye(len(kept)), Z.T @ (values - intercepts))
+        coefficients = ridge_coefficients(Z[:, kept], values - intercepts, 5)
         return cls(places, embedding.select(kept), coefficients, intercepts, lowest, highest)
 
     def predict(self, X: Floats) -> Floats:

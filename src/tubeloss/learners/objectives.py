@@ -30,9 +30,9 @@ class Objective(Protocol):
 
 @dataclass
 class Huber:
-    """Huber loss by reweighted least squares, with the bend at the typical residual.
+    """Huber loss by reweighted least squares, with its threshold at the mean absolute residual.
 
-    ``typical`` weighs the rows when that residual is measured; it is zero for outliers.
+    ``typical`` weighs the rows in that mean; it is zero for outliers.
     """
 
     y: Floats
@@ -49,8 +49,8 @@ class Huber:
         def gradient(output: Floats) -> tuple[Floats, Floats]:
             residual = output[:, 0].astype(np.float32) - y
             size = np.abs(residual)
-            bend = np.float32(size @ typical + _TINY)
-            hessian = weight * bend / np.maximum(size, bend)
+            threshold = np.float32(size @ typical + _TINY)
+            hessian = weight * threshold / np.maximum(size, threshold)
             return hessian * residual, hessian
 
         return gradient

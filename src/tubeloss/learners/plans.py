@@ -12,7 +12,7 @@ import numpy as np
 PRESETS = ("default", "fast")
 # Above this many rows, a tenth is enough to calibrate on, and the exact guarantee costs little.
 LARGE_TABLE = 50_000
-# Above this many, one holdout is as telling as folds and far cheaper.
+# Above this many, one holdout is as reliable as folds and far cheaper.
 HOLDOUT_ROWS = 100_000
 _SAMPLE_CELLS, _SAMPLE_ROWS = 5_000_000, (200_000, 400_000)
 
@@ -34,7 +34,7 @@ class Boosting:
     screened_columns: int = 24
     # The rows from which the bins' edges are found.
     bin_rows: int = 20_000
-    # A round pays for its time if it cuts the held-out loss by this share.
+    # A round must cut the held-out loss by this share to be worth its time.
     least_gain: float = 0.0
 
 
@@ -69,7 +69,7 @@ class Plan:
 
     @property
     def later_trees(self) -> Boosting:
-        """For a shard of spare rows, where what is left to learn comes more slowly."""
+        """The boosting for each shard of spare rows, where the remaining gains are smaller."""
         centre = self.centre
         return replace(centre, rounds=min(centre.rounds, 500), least_gain=centre.least_gain / 4)
 
@@ -87,7 +87,7 @@ def make_plan(preset: str, n_rows: int, needs_folds: bool) -> Plan:
         plan,
         holdout=_between(n_rows, {HOLDOUT_ROWS: 0.3, 300_000: 0.2}),
         bounds_folds=1,
-        # A coarse smoother, which is refined if it earns its weight.
+        # Few landmarks at first. More are added if stacking gives the smoother enough weight.
         landmarks=min(plan.landmarks, 128),
         ridge_cells=min(plan.ridge_cells, 2_500_000),
     )

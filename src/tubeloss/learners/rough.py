@@ -1,4 +1,4 @@
-"""A quick, smooth model, for choices that must be made before the real one is fitted."""
+"""A quick pilot model, for choices that must be made before the real one is fitted."""
 
 import numpy as np
 

@@ -12,13 +12,14 @@ from tubeloss.data.rows import Rows, sample_of
 from tubeloss.learners.additive import ADDITIVE_LEVELS
 from tubeloss.learners.base import Learned, TubeModel
 from tubeloss.learners.embedding import Embedding
+from tubeloss.learners.ridge import ridge_coefficients
 from tubeloss.maths.checks import Floats, Ints
 from tubeloss.maths.loss import Tube
 from tubeloss.storage.records import stored
 from tubeloss.threads import Workers
 
-# A learner has a flag for each of its first levels. Trees manage more, if each level has enough
-# rows to fill leaves of its own.
+# Columns with few levels are left as they are. Trees manage more levels than one-hot learners, if
+# each level has enough rows to fill leaves of its own.
 _MOST_TREE_LEVELS, _ROWS_PER_TREE_LEVEL = 255, 40
 _LINEAR_ROWS = 5000
 
@@ -28,7 +29,7 @@ _LINEAR_ROWS = 5000
 class TargetEncoding:
     """For each of ``columns``, a table with a row for each code and a last one for NaN.
 
-    A row holds the level's shrunken mean, which takes the code's place, and its rough size.
+    A row holds the level's shrunken mean, which takes the code's place, and its rough log count.
     """
 
     columns: Ints
@@ -94,8 +95,8 @@ def fit_target_encoding(
         tables.append(_features(level_mass, level_total, prior))
         others = level_mass[codes] - mass[cell], level_total[codes] - total[cell]
         crossed.append(_features(*others, prior))
-        # Within a level, a mean without a row is lower where that row is high. A model that tells
-        # levels apart by their means would learn this, so noise of half their error hides it.
+        # Within a level, the out-of-fold mean is lower where the fold's targets are high. Trees
+        # could learn that leak, so noise of half the mean's standard error hides it.
         error = np.std(y - crossed[-1][:, 0]) / np.sqrt(level_mass[codes] + prior)
         crossed[-1][:, 0] += rng.normal(0, error / 2)
     encoding, width = TargetEncoding(columns, tables), rows.X.shape[1]
@@ -115,7 +116,7 @@ def _unexplained(
     others = np.flatnonzero(~np.isin(embedding.source, encoded))
     embedding = embedding.select(others[: min(len(some) // 20, 200)])
     Z = embedding.transform(rows.X[train[some]])
-    slopes = np.linalg.solve(Z.T @ Z + 5 * np.eye(Z.shape[1]), Z.T @ (y[some] - y[some].mean()))
+    slopes = ridge_coefficients(Z, y[some] - y[some].mean(), 5)
     return y - Workers().map_rows(lambda i: embedding.transform(rows.X[i]) @ slopes, train)
 
 
@@ -125,7 +126,7 @@ def _codes(values: Floats, size: int) -> Ints:
 
 
 def _features(mass: Floats, total: Floats, prior: float) -> Floats:
-    # An exact size would name the level, and its mean without a fold would then tell that fold's.
+    # An exact count would identify the level, whose out-of-fold mean would then leak the fold's.
     rough_size = np.floor(np.log2(np.maximum(mass, 0) + 1.5))
     return np.column_stack([total / (mass + prior), rough_size]).astype(np.float32)
 

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
 
 from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.maths.loss import Tube
+from tubeloss.maths.quantiles import z_value
 
 
 class Bands(NamedTuple):
@@ -17,7 +17,7 @@ class Bands(NamedTuple):
     A knot is meant to cover its entry of ``levels``. A *score* counts knots: 1.5 lies halfway from
     the first to the second. Calibration picks the score that covers a level.
 
-    ``at_least`` maps a level to bounds, (2, rows), that no interval may fall inside. If the
+    ``at_least`` maps a level to bounds, (2, rows), that every interval must contain. If the
     target has a point mass, each row has its value, ``mass``, the ``chance`` of any other value,
     and the ``size``: that other value's expected distance from the mass.
     """
@@ -57,7 +57,7 @@ class Bands(NamedTuple):
 
     def at_level(self, level: float) -> Floats:
         """Return the bounds, (2, rows), that are meant to cover a level before any calibration."""
-        deviations = ndtri((1 + np.r_[0, self.levels, level]) / 2)
+        deviations = z_value(np.r_[0, self.levels, level])
         score = np.interp(deviations[-1], deviations[:-1], np.arange(len(self.levels) + 1))
         score += max(deviations[-1] - deviations[-2], 0) / (deviations[-2] - deviations[-3])
         return self.pivot + np.array(
@@ -71,18 +71,22 @@ class Bands(NamedTuple):
     def values_at(self, scores: Floats) -> Floats:
         """Return (rows, scores), for signed scores that all rows share."""
         count = self.below.shape[1]
-        below, above = _passed(-scores, count).T, _passed(scores, count).T
-        return self.pivot[:, None] + _steps(self.above) @ above - _steps(self.below) @ below
+        below, above = _segment_shares(-scores, count).T, _segment_shares(scores, count).T
+        return (
+            self.pivot[:, None]
+            + _segment_lengths(self.above) @ above
+            - _segment_lengths(self.below) @ below
+        )
 
     def stretch(self, score: float, level: float) -> float:
-        """Return the total width at a score, over the width that is meant to cover the level."""
+        """Return the total width at a score, over the uncalibrated width at the level."""
         width = distance_at(self.below, score) + distance_at(self.above, score)
         meant = np.ptp(self.at_level(level), axis=0).sum()
         return float(width.sum() / meant) if meant else 1.0
 
     @property
     def spread(self) -> Floats:
-        """The width at the outermost knot, which tells a row's uncertainty even on thin tubes."""
+        """The width at the outermost knot: a measure of uncertainty, even for a thin tube."""
         return self.below[:, -1] + self.above[:, -1]
 
     def take(self, index: Ints | Mask | slice) -> "Bands":
@@ -104,7 +108,7 @@ class Bands(NamedTuple):
 
     def with_further_error(self, below: Floats, above: Floats) -> "Bands":
         """Add an independent error, with these standard deviations on each side."""
-        deviations = ndtri((1 + self.levels) / 2)
+        deviations = z_value(self.levels)
         return self._replace(
             below=np.hypot(self.below, np.outer(below, deviations)),
             above=np.hypot(self.above, np.outer(above, deviations)),
@@ -118,26 +122,26 @@ def thinnest_half(tube: Tube) -> float:
 
 
 def distance_at(knots: Floats, score: Any) -> Floats:
-    """``score`` is 0 or more: one for all rows, or one for each."""
-    return (_steps(knots) * _passed(score, knots.shape[1])).sum(axis=1)
+    """Return each row's distance from its pivot at a score of 0 or more, shared or its own."""
+    return (_segment_lengths(knots) * _segment_shares(score, knots.shape[1])).sum(axis=1)
 
 
 def score_at(knots: Floats, distance: Floats) -> Floats:
     """Return the lowest score that reaches each row's distance."""
-    steps, starts = _steps(knots), np.pad(knots[:, :-1], [(0, 0), (1, 0)])
+    steps, starts = _segment_lengths(knots), np.pad(knots[:, :-1], [(0, 0), (1, 0)])
     with np.errstate(over="ignore"):
         passed = np.maximum(distance[:, None] - starts, 0) / np.maximum(steps, 1e-300)
     return np.minimum(passed[:, :-1], 1).sum(axis=1) + passed[:, -1]
 
 
-def _passed(score: Any, n_knots: int) -> Floats:
-    """Return how much of the way to each knot every score has gone. The last way has no end."""
+def _segment_shares(score: Any, n_knots: int) -> Floats:
+    """Return the share of each segment between knots that a score covers. The last is unbounded."""
     passed = np.maximum(np.reshape(score, (-1, 1)) - np.arange(n_knots), 0)
     passed[:, :-1] = np.minimum(passed[:, :-1], 1)
     return passed
 
 
-def _steps(knots: Floats) -> Floats:
+def _segment_lengths(knots: Floats) -> Floats:
     steps = knots.copy()
     steps[:, 1:] -= knots[:, :-1]
     return steps

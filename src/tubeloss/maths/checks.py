@@ -86,5 +86,6 @@ def as_vectors(**named: ArrayLike) -> list[Floats]:
         vectors[name] = vector
     lengths = {name: len(vector) for name, vector in vectors.items() if vector.ndim}
     if len(set(lengths.values())) > 1:
-        raise ValueError(f"The lengths differ: {lengths}.")
+        listed = ", ".join(f"{name} has {length:,} rows" for name, length in lengths.items())
+        raise ValueError(f"The lengths differ: {listed}.")
     return list(np.broadcast_arrays(*map(np.atleast_1d, vectors.values())))

@@ -1,21 +1,24 @@
 """The order statistic behind the split-conformal guarantee."""
 
 import math
+from typing import Any
+
+import numpy as np
 
 from tubeloss.maths.checks import Floats
 
 # In binary, 100 * 0.55 is a little over 55, and must not round up to 56.
-ROUNDING = 1e-9
+_ROUNDING = 1e-9
 
 
-def conformal_rank(n: int, level: float) -> int:
+def conformal_rank(n: int, level: float | Floats) -> Any:
     """Return the rank, from 1, of the score that covers a new row with probability ``level``."""
-    return max(1, math.ceil((n + 1) * level - ROUNDING))
+    return np.maximum(np.ceil((n + 1) * level - _ROUNDING), 1).astype(int)
 
 
 def rows_needed(level: float) -> int:
     """Return the fewest scores among which that rank exists."""
-    return max(1, math.ceil((level - ROUNDING) / (1 - level)))
+    return max(1, math.ceil((level - _ROUNDING) / (1 - level)))
 
 
 def check_enough_rows(n: int, level: float, remark: str = "") -> None:

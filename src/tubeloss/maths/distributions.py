@@ -13,7 +13,7 @@ FARTHEST = 64.0
 class Distributions(NamedTuple):
     """Each row's ``values`` at its normal ``deviates``, both (rows, knots) and rising.
 
-    A *deviate* is a share on the normal scale: 0 is the median and 1.28 the 90% quantile. Values
+    A *deviate* is a probability as a z-score: 0 is the median and 1.28 the 90% quantile. Values
     are linear between the knots, whose first and last lie at `FARTHEST`.
     """
 
@@ -25,13 +25,13 @@ class Distributions(NamedTuple):
 
     def value_at(self, deviates: Floats) -> Floats:
         """``deviates`` is (rows, m), or (m,) for all rows."""
-        # Laid end to end, all the rows are one curve, which a single call can read.
+        # Offset from each other, all rows form one rising curve, so one `interp` call serves them.
         starts = 4 * FARTHEST * np.arange(len(self.values))[:, None]
         knots = (self.deviates + starts).ravel()
         return np.interp(deviates.clip(-FARTHEST, FARTHEST) + starts, knots, self.values.ravel())
 
     def deviate_of(self, values: Floats, counts_ties: bool) -> Floats:
-        """Return the deviate of the share that lies under each row's value, or also at it."""
+        """Invert `value_at`: the normal quantile of P(Y < value), or with ties of P(Y <= value)."""
         passed = np.less_equal if counts_ties else np.less
         count, rows = passed(self.values, values[:, None]).sum(axis=1), np.arange(len(values))
         after = count.clip(1, self.values.shape[1] - 1)

@@ -11,7 +11,7 @@ from tubeloss.maths.checks import Floats, check_delta, check_level, check_r
 
 
 class Tube(NamedTuple):
-    """Uncalibrated bounds, their split point and the expected value, one of each a row."""
+    """Each row's uncalibrated bounds, their split point and the expected value."""
 
     lower: Floats
     split: Floats
@@ -40,7 +40,7 @@ def slopes(
 
 
 def loss_from_slopes(y: Any, lower: Any, upper: Any, d_lower: Any, d_upper: Any) -> Any:
-    """In each region the loss is linear, and zero where the bounds meet at ``y``."""
+    """Return the loss: in each region it is linear, and zero where the bounds meet at ``y``."""
     return d_lower * (lower - y) + d_upper * (upper - y)
 
 
@@ -52,20 +52,33 @@ def tube_loss(
     r: float = 0.5,
     delta: float = 0.0,
 ) -> Any:
-    """Return the Tube loss, one value a row.
+    """Return the Tube loss of each row.
 
-    For ``r != 0.5`` the value jumps at the split point, and its minimum has the wrong
-    coverage. Follow its gradient; do not use the value to stop training or to choose ``r``.
+    The loss is linear in the distance from ``y`` to one bound. Outside the interval that is the
+    bound that was missed, at a slope of ``confidence_level``. Inside, it is the bound on the same
+    side of the *split point*, ``lower + r * (upper - lower)``, at ``1 - confidence_level``.
 
     Parameters
     ----------
-    y, lower, upper : NumPy arrays or torch tensors of one shape, or scalars
-    confidence_level : float
+    y, lower, upper : array-like or torch.Tensor of one shape, or float
+        The targets and their bounds. A float stands for every row.
+    confidence_level : float, default=0.9
         The coverage at which the mean gradient is zero.
-    r : float
-        Where the split point lies between ``lower`` (0) and ``upper`` (1).
-    delta : float
+    r : float, default=0.5
+        Where the split point lies between ``lower`` (0) and ``upper`` (1). A smaller value moves
+        the interval down, which narrows it on right-skewed errors. See `choose_r`.
+    delta : float, default=0.0
         Weight of the penalty ``abs(upper - lower)``. It lowers coverage by ``2 * delta``.
+
+    Returns
+    -------
+    loss : ndarray or torch.Tensor
+        In the shape of the inputs. Tensors give a tensor that can be differentiated.
+
+    Notes
+    -----
+    For ``r != 0.5`` the value jumps at the split point, and its minimum has the wrong coverage.
+    Follow its gradient; do not use the value to stop training or to choose ``r``.
 
     Examples
     --------
@@ -84,7 +97,32 @@ def tube_gradient(
     r: float = 0.5,
     delta: float = 0.0,
 ) -> tuple[Any, Any]:
-    """Return the derivatives of `tube_loss` by ``lower`` and by ``upper``, one of each a row."""
+    """Return the derivatives of `tube_loss` with respect to each bound.
+
+    Use it as a custom objective for a model that has two outputs.
+
+    Parameters
+    ----------
+    y, lower, upper : array-like or torch.Tensor of one shape, or float
+        The targets and their bounds. A float stands for every row.
+    confidence_level : float, default=0.9
+        The coverage at which the mean gradient is zero.
+    r : float, default=0.5
+        Where the split point lies between ``lower`` (0) and ``upper`` (1).
+    delta : float, default=0.0
+        Weight of the penalty ``abs(upper - lower)``.
+
+    Returns
+    -------
+    d_lower, d_upper : ndarray or torch.Tensor
+        Each in the shape of the inputs.
+
+    Examples
+    --------
+    >>> d_lower, d_upper = tube_gradient([0.0, 2.0, 7.0], lower=1.0, upper=5.0)
+    >>> d_lower.round(2), d_upper.round(2)
+    (array([ 0.9, -0.1,  0. ]), array([ 0. ,  0. , -0.9]))
+    """
     return slopes(*_checked(y, lower, upper, confidence_level, r, delta))
 
 

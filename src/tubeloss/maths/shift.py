@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tubeloss.maths.checks import Floats, as_vectors, check_level
+from tubeloss.maths.quantiles import interpolated_quantiles
 
 _R_MARGIN = 0.01
 _THINNEST_HALF = 0.01
@@ -25,17 +26,27 @@ class ConstantTube(NamedTuple):
     r: float
 
     def as_start(self) -> Floats:
-        """Return the split point and both half-widths, each thick enough to be stretched."""
+        """Return the split point and both half-widths, floored so that they can be scaled up."""
         thinnest = _THINNEST_HALF * max(self.upper - self.lower, 0.1)
         halves = np.maximum([self.split - self.lower, self.upper - self.split], thinnest)
         return np.r_[self.split, halves]
 
 
 def choose_r(residuals: ArrayLike, confidence_level: float = 0.9) -> float:
-    """Return the shift ``r`` that makes a tube around these residuals narrowest.
+    """Return the shift ``r`` that makes an interval around these residuals narrowest.
 
-    On few rows the choice shrinks toward equal tails. Use residuals (``y - prediction``) of
-    rows that will not serve to calibrate.
+    Parameters
+    ----------
+    residuals : array-like of shape (n,)
+        ``y - prediction`` of a point model, on rows that will not be used to calibrate.
+    confidence_level : float, default=0.9
+        The share of rows that the interval should cover.
+
+    Returns
+    -------
+    r : float
+        From 0.01 to 0.99, for `tube_loss`: about 0.5 for symmetric residuals, and lower for
+        right-skewed ones. On few rows it is shrunk toward equal misses on both sides.
 
     Examples
     --------
@@ -48,7 +59,7 @@ def choose_r(residuals: ArrayLike, confidence_level: float = 0.9) -> float:
 
 
 def equal_tail_tube(errors: Floats, level: float, delta: float, weight: Floats) -> ConstantTube:
-    """Return the tube that splits at no error, and misses as often below as above."""
+    """Return the tube that splits at an error of zero, and misses as often below as above."""
     tail = min((1 - level) / 2 + delta, 0.45)
     low, high = np.quantile(errors, [tail, 1 - tail], weights=weight, method="inverted_cdf")
     thinnest = (high - low) / 10
@@ -65,28 +76,26 @@ def constant_tube(
     weight: Floats | None = None,
 ) -> ConstantTube:
     """Return the zero-gradient tube of a sample, for a given ``r`` or for the best one."""
-    order = np.argsort(sample)
-    mass = np.ones(len(sample)) if weight is None else weight[order]
-    ranks = (np.cumsum(mass) - mass / 2) / mass.sum()
+    weight = np.ones(len(sample)) if weight is None else weight
     shares = _SHARES if r is None else _FINE_SHARES
     below = np.minimum((1 - level) * shares + delta, shares)
     above = np.minimum((1 - level) * (1 - shares) + delta, 1 - shares)
-    lower, split, upper = np.interp([below, shares, 1 - above], ranks, sample[order])
+    lower, split, upper = interpolated_quantiles(sample, weight, [below, shares, 1 - above])
     width = upper - lower
     shift = np.divide(split - lower, width, out=np.full_like(width, 0.5), where=width > 0)
     if r is None:
-        best = _shortest(width, mass.sum() ** 2 / (mass**2).sum() * (1 - level))
+        best = _shortest_after_penalty(width, weight.sum() ** 2 / (weight**2).sum() * (1 - level))
         r = float(np.clip(shift[best], _R_MARGIN, 1 - _R_MARGIN))
     else:
         best = _narrowest_root(shift - r, width)
     return ConstantTube(float(lower[best]), float(split[best]), float(upper[best]), r)
 
 
-def _shortest(width: Floats, expected_misses: float) -> int:
-    """The narrowest window is narrow partly by chance, so unequal tails pay a penalty that size."""
-    lopsidedness = (2 * _SHARES - 1) ** 2
-    luck = 0.4 * width[len(width) // 2] / np.sqrt(expected_misses)
-    return int(np.lexsort((lopsidedness, width + luck * lopsidedness))[0])
+def _shortest_after_penalty(width: Floats, expected_misses: float) -> int:
+    """The narrowest tube is narrow partly by chance, so unequal tails are penalised that much."""
+    asymmetry = (2 * _SHARES - 1) ** 2
+    noise = 0.4 * width[len(width) // 2] / np.sqrt(expected_misses)
+    return int(np.lexsort((asymmetry, width + noise * asymmetry))[0])
 
 
 def _narrowest_root(excess: Floats, width: Floats) -> int:

@@ -7,7 +7,8 @@ from tubeloss.maths.checks import Floats
 
 # A token counts as unmatched, softly, below each of these similarities.
 _THRESHOLDS, _SOFTNESS = np.array([0.3, 0.5, 0.7, 0.9], np.float32), 0.05
-# Encoders give rare, telling words longer vectors, though only by a little.
+# A token's importance is its vector's length to this power: rare, informative words are only a
+# little longer.
 _LENGTH_POWER = 4
 # The opening and the ending of a text are this many tokens.
 _END_TOKENS = 4

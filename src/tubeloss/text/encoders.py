@@ -13,6 +13,7 @@ import numpy as np
 from tubeloss.caching import cached_property
 from tubeloss.extras import needs_extra
 from tubeloss.maths.checks import Floats
+from tubeloss.threads import chunks
 
 logger = logging.getLogger(__name__)
 
@@ -21,13 +22,13 @@ _ALIASES = dict.fromkeys(
     ["all-MiniLM-L6-v2", "sentence-transformers/all-MiniLM-L6-v2"], DEFAULT_ENCODER
 )
 _PROBES = ["A man buys a car.", "Two dogs run along the beach at dawn."]
-# Other processors move a unit vector's entries by about 1e-6, and other weights by about 0.05.
+# Another CPU changes a unit vector's entries by about 1e-6, and other weights by about 0.05.
 PROBE_TOLERANCE = 2e-3
 _BATCH = 256
 _PROGRESS_EVERY = 8 * _BATCH
 # The encoder's working memory grows with the tokens in a batch, and its speed does not.
 _BATCH_TOKENS = 512
-# Aligning more would cost memory, and time that grows with their square.
+# Only so many tokens of a text are aligned, as the time grows with their square.
 _ALIGNED_TOKENS = 128
 
 
@@ -43,14 +44,10 @@ class Pretrained:
             from fastembed.common.model_description import ModelSource, PoolingType
 
         folder = name if os.path.isdir(name) else None
-        if name.lower() not in {
-            known["model"].lower() for known in TextEmbedding.list_supported_models()
-        }:
-            file = (
-                "model.onnx"
-                if folder and Path(folder, "model.onnx").exists()
-                else "onnx/model.onnx"
-            )
+        supported = {model["model"].lower() for model in TextEmbedding.list_supported_models()}
+        if name.lower() not in supported:
+            is_at_top = folder and Path(folder, "model.onnx").exists()
+            file = "model.onnx" if is_at_top else "onnx/model.onnx"
             TextEmbedding.add_custom_model(
                 name, PoolingType.MEAN, True, ModelSource(hf=name), 0, file
             )
@@ -88,7 +85,7 @@ class Pretrained:
 
     @cached_property
     def gives_tokens(self) -> bool:
-        """Some models pool inside their graph, or need more of fastembed than `read` calls."""
+        """Say whether `read` works. It fails for models that pool inside their ONNX graph."""
         try:
             sentences = [sentence for sentence, _ in self.read(_PROBES)]
         except (AttributeError, IndexError, TypeError, ValueError):
@@ -122,16 +119,16 @@ def open_encoder(encoder: Any, threads: int) -> Callable[[list[str]], Any]:
 
 
 def probe(encoder: Callable[[list[str]], Any]) -> Floats:
-    """Return the vectors of fixed sentences, by which a model knows its encoder again."""
+    """Return the vectors of fixed sentences, by which a model notices a changed encoder."""
     return encoder.probe if isinstance(encoder, Pretrained) else embed(_PROBES, encoder)
 
 
 def embed(texts: list[str], encoder: Callable[[list[str]], Any]) -> Floats:
     """Return unit vectors. Give the texts in order of length, so that batches pad little."""
     parts = []
-    for start in range(0, len(texts), _BATCH):
-        log_progress(start, _BATCH, len(texts))
-        batch = texts[start : start + _BATCH]
+    for part in chunks(len(texts), _BATCH):
+        log_progress(part.start, _BATCH, len(texts))
+        batch = texts[part]
         vectors = np.asarray(encoder(batch), np.float32)
         if vectors.ndim != 2 or len(vectors) != len(batch) or not np.isfinite(vectors).all():
             raise ValueError(

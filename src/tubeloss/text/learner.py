@@ -1,4 +1,4 @@
-"""A kernel model of the score, and Tube networks on its prediction and a pair's summaries."""
+"""Kernel ridge regression of a pair's score, whose prediction feeds the Tube networks."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -20,8 +20,8 @@ from tubeloss.threads import Workers
 
 logger = logging.getLogger(__name__)
 
-# The kernel model's size bounds its time and memory. Its shape was tuned on the STS Benchmark's
-# development split, and on blocks of its training split.
+# The sizes bound time and memory. The other settings were tuned on the STS Benchmark's development
+# split, and on blocks of its training split.
 _LANDMARKS = 1200
 _MOST_ROWS = 40_000
 _FOLDS = 5
@@ -49,7 +49,7 @@ class PairKernel:
         n_details = self.landmarks.shape[1] - len(self.summaries.role)
         return int(layout(self.comparison)[1].start + n_details)
 
-    def place(self, X: Floats) -> Floats:
+    def coordinates(self, X: Floats) -> Floats:
         summaries, details = (X[:, part] for part in layout(self.comparison))
         return np.column_stack(
             [
@@ -59,7 +59,7 @@ class PairKernel:
         ).astype(np.float32)
 
     def features(self, X: Floats) -> Floats:
-        similarity = gaussian(self.place(X), self.landmarks, _SHARPNESS)
+        similarity = gaussian(self.coordinates(X), self.landmarks, _SHARPNESS)
         summaries = self.summaries.transform(X[:, layout(self.comparison)[0]])
         return np.column_stack([similarity, summaries, np.ones(len(X))])
 
@@ -69,7 +69,7 @@ class PairKernel:
 class PairTube:
     kernel: PairKernel
     network: TubeModel
-    # The encoder's `probe`, where the encoder is named and not held.
+    # The encoder's vectors for fixed sentences, to notice changed weights. None for a function.
     probe: Floats | None
 
     @property
@@ -82,7 +82,8 @@ class PairTube:
         kernel = self.kernel
         if X.shape[1] != kernel.encoded_width:
             raise ValueError(
-                "The encoder's vectors have another size than when the model was fitted."
+                "The encoder's vectors differ in size from those that this model was fitted with. "
+                "Use the same encoder, or fit the model again."
             )
         predictions = workers.map_rows(
             lambda rows: kernel.features(rows) @ kernel.coefficients, X, _CHUNK_ROWS
@@ -108,9 +109,8 @@ def fit_pair_kernel(
         lambda i: (kernel.features(rows.X[i]) @ by_fold)[is_held[i]], others, _CHUNK_ROWS
     )
     X = _network_inputs(rows.X, comparison, predictions)
-    return replace(kernel, coefficients=by_fold.mean(axis=1)), replace(
-        rows, X=X, categorical=np.zeros(X.shape[1], bool)
-    )
+    network_rows = replace(rows, X=X, categorical=np.zeros(X.shape[1], bool))
+    return replace(kernel, coefficients=by_fold.mean(axis=1)), network_rows
 
 
 def _unfitted_kernel(X: Floats, comparison: Comparison) -> PairKernel:
@@ -121,7 +121,7 @@ def _unfitted_kernel(X: Floats, comparison: Comparison) -> PairKernel:
     # Without a floor, details that never vary would swamp the rest with their rounding errors.
     spreads = np.sqrt([max(half.var(axis=0).sum(), 1e-4) for half in np.hsplit(details, 2)])
     kernel = PairKernel(comparison, embedding, weight, spreads, np.empty(0), np.empty(0))
-    return replace(kernel, landmarks=kernel.place(X))
+    return replace(kernel, landmarks=kernel.coordinates(X))
 
 
 def _penalty(kernel: PairKernel) -> Floats:

@@ -26,11 +26,11 @@ _FOLDS = 5
 _HIDDEN = 32
 _BATCH_ROWS = 128
 _LEARNING_RATE = 0.01
-# Weights are held to zero as if by this many rows, over the number of pairs and within these
-# limits. So a few hundred pairs give a nearly constant tube.
+# The weight penalty, in rows, is this over the number of pairs, kept within the limits. So a few
+# hundred pairs give a nearly constant tube.
 _RIDGE, _RIDGE_LIMITS = 35_000, (5, 100)
-# The halves pull hard, as a score's skew turns around from one end of its range to the other.
-_TUBE_PULL = 2.0
+# The Tube loss's weight is high, as a score's skew reverses from one end of its range to the other.
+_TUBE_WEIGHT = 2.0
 _CHUNK_ROWS = 512
 
 
@@ -99,13 +99,13 @@ def fit_pair_network(
     excess = _residuals(sample) / network.unit - centre
     network = replace(network, mean=((excess @ sample.weight) / (scale @ sample.weight))[:, None])
 
-    is_blind = folds.masks(_FOLDS)[:, fold_of]
+    is_held = folds.masks(_FOLDS)[:, fold_of]
 
     def held_out(index: Ints) -> Floats:
-        shares = is_blind[index] / is_blind[index].sum(axis=1, keepdims=True)
+        shares = is_held[index] / is_held[index].sum(axis=1, keepdims=True)
         return np.einsum("mrk,rm->rk", network.by_member(rows.X[index]), shares)
 
-    held = np.flatnonzero(is_blind.any(axis=1))
+    held = np.flatnonzero(is_held.any(axis=1))
     return Learned(network, held, Tube(*workers.map_rows(held_out, held, _CHUNK_ROWS).T))
 
 
@@ -120,7 +120,7 @@ def _untrained(
     embedding = Embedding.fit(rows.X, rows.categorical)
     unit = max(float(np.abs(_residuals(rows)).mean()), 1e-9)
     errors, inputs = _residuals(rows) / unit, len(embedding.role)
-    if settings.r is None:  # The halves learn each pair's skew, which no single shift can give.
+    if settings.r is None:  # The half-widths learn each pair's skew, as no single shift can.
         tube = equal_tail_tube(errors, settings.level, settings.delta, rows.weight)
     else:
         tube = constant_tube(errors, *settings, rows.weight)
@@ -163,7 +163,7 @@ def _train(
         gate = 0.5 + 0.5 * np.tanh(linear / 2)
         hidden = linear * gate
         raw = hidden @ second + second_bias
-        by_output = output_gradient(raw, start, y[batch], weight[batch], settings, _TUBE_PULL)
+        by_output = output_gradient(raw, start, y[batch], weight[batch], settings, _TUBE_WEIGHT)
         by_linear = by_output @ second.mT * (gate + hidden * (1 - gate))
         gradients = [
             inputs.mT @ by_linear + ridge * first,
@@ -172,10 +172,10 @@ def _train(
             by_output.sum(axis=1, keepdims=True),
         ]
         unbiased = (1 - 0.99 ** (step + 1)) ** 0.5 / (1 - 0.9 ** (step + 1))
-        pace = _LEARNING_RATE * (1 - step / steps) * unbiased
+        rate = _LEARNING_RATE * (1 - step / steps) * unbiased
         for values, gradient, mean, square in zip(
             parameters, gradients, means, squares, strict=True
         ):
             mean += 0.1 * (gradient - mean)
             square += 0.01 * (gradient**2 - square)
-            values -= pace * mean / (np.sqrt(square) + 1e-8)
+            values -= rate * mean / (np.sqrt(square) + 1e-8)

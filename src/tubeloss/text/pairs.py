@@ -12,19 +12,20 @@ from tubeloss.maths.checks import Floats, Ints
 from tubeloss.text.alignment import N_ALIGNMENT_SUMMARIES, align
 from tubeloss.text.encoders import Pretrained, embed, log_progress
 from tubeloss.text.wording import Wording, compare_wording
+from tubeloss.threads import chunks
 
 # How two texts' vectors are compared. "tokens" aligns their tokens. The others take the gaps
 # between sentence vectors, with their "sums" or, in models saved by 0.2, their "products".
 Comparison = Literal["tokens", "sums", "products"]
 
-# A row holds a hash of the texts, summaries of their wording, their cosine, any summaries of their
-# alignment, and then two details for each dimension.
+# A row holds a hash of the texts; *summaries* of the pair (word overlap, the cosine, and any token
+# alignment); and then *details*, two for each dimension of the embedding.
 IDENTITY = slice(0, 2)
 _COSINE = 17
 
 _MOST_CHARACTERS = 20_000
 # Texts are embedded for this many pairs at a time, or for fewer that have this many characters.
-_CHUNK_PAIRS, _CHUNK_CHARACTERS = 256, 30_000
+_BATCH_PAIRS, _BATCH_CHARACTERS = 256, 30_000
 _ALIGNED_PAIRS = 16
 
 
@@ -46,7 +47,7 @@ def encode_pairs(
     pairs: pd.DataFrame, encoder: Callable[[list[str]], Any], comparison: Comparison
 ) -> Floats:
     """Embed each distinct text once, and return a row of features for each pair."""
-    if comparison == "tokens" != best_comparison(encoder):
+    if comparison == "tokens" and best_comparison(encoder) != "tokens":
         raise ValueError(
             "This model reads the encoder's token vectors, and this encoder gives none. "
             "Give the encoder by its name or folder, or fit the model again."
@@ -58,23 +59,24 @@ def encode_pairs(
         )
     ]
     texts = sorted(set(cells), key=lambda text: (len(text), text))
-    _report(cells, texts, encoder)
+    _warn_of_bad_texts(cells, texts, encoder)
     places = {text: place for place, text in enumerate(texts)}
     ends = np.sort(np.array([places[cell] for cell in cells]).reshape(-1, 2), axis=1)
-    # In order of their longer text, a chunk's texts pad little and are soon done with.
+    # Sorted by the longer text, a batch needs little padding, and its token vectors can soon be
+    # freed.
     order = np.lexsort(ends.T)
     sizes = np.array([len(text) for text in texts])[ends[order]].sum(axis=1)
-    costs = np.maximum(sizes / _CHUNK_CHARACTERS, 1 / _CHUNK_PAIRS)
-    chunks = np.split(order, 1 + np.flatnonzero(np.diff(np.cumsum(costs) // 1)))
-    chunk_ends = [ends[rows] for rows in chunks]
+    costs = np.maximum(sizes / _BATCH_CHARACTERS, 1 / _BATCH_PAIRS)
+    batches = np.split(order, 1 + np.flatnonzero(np.diff(np.cumsum(costs) // 1)))
+    batch_ends = [ends[rows] for rows in batches]
     if comparison == "tokens":
-        blocks = _compare_tokens(texts, chunk_ends, encoder)  # type: ignore[arg-type]
+        blocks = _compare_tokens(texts, batch_ends, encoder)  # type: ignore[arg-type]
     else:
-        blocks = _compare_sentences(embed(texts, encoder), chunk_ends, comparison)
+        blocks = _compare_sentences(embed(texts, encoder), batch_ends, comparison)
     # A wording takes several kB, so only the recent ones are kept.
-    wording = lru_cache(8 * _CHUNK_PAIRS)(Wording.of)
+    wording = lru_cache(8 * _BATCH_PAIRS)(Wording.of)
     features = None
-    for rows, block in zip(chunks, blocks, strict=True):
+    for rows, block in zip(batches, blocks, strict=True):
         if features is None:
             features = np.empty((len(ends), _COSINE + block.shape[1]), np.float32)
         features[rows, _COSINE:] = block
@@ -86,23 +88,23 @@ def encode_pairs(
 
 
 def _compare_sentences(
-    vectors: Floats, chunks: list[Ints], comparison: Comparison
+    vectors: Floats, batches: list[Ints], comparison: Comparison
 ) -> Iterator[Floats]:
-    for ends in chunks:
+    for ends in batches:
         a, b = vectors[ends.T]
         shared = a + b if comparison == "sums" else a * b
         yield np.column_stack([(a * b).sum(axis=1), np.abs(a - b), shared])
 
 
-def _compare_tokens(texts: list[str], chunks: list[Ints], encoder: Pretrained) -> Iterator[Floats]:
+def _compare_tokens(texts: list[str], batches: list[Ints], encoder: Pretrained) -> Iterator[Floats]:
     """Token vectors are large, so a text's are kept only until its last pair."""
-    last_chunk = np.empty(len(texts), int)
-    for number, ends in enumerate(chunks):
-        last_chunk[ends] = number
+    last_batch = np.empty(len(texts), int)
+    for number, ends in enumerate(batches):
+        last_batch[ends] = number
     sentences: dict[int, Floats] = {}
     tokens: dict[int, Floats] = {}
     done = 0
-    for number, ends in enumerate(chunks):
+    for number, ends in enumerate(batches):
         needed = np.unique(ends)
         new = [i for i in needed if i not in tokens]
         log_progress(done, len(new), len(texts))
@@ -110,17 +112,15 @@ def _compare_tokens(texts: list[str], chunks: list[Ints], encoder: Pretrained) -
         for i, vectors in zip(new, encoder.read([texts[i] for i in new]), strict=True):
             sentences[i], tokens[i] = vectors
         aligned = [
-            np.hstack(
-                align(*([tokens[i] for i in side] for side in ends[k : k + _ALIGNED_PAIRS].T))
-            )
-            for k in range(0, len(ends), _ALIGNED_PAIRS)
+            np.hstack(align(*([tokens[i] for i in side] for side in ends[part].T)))
+            for part in chunks(len(ends), _ALIGNED_PAIRS)
         ]
         yield np.column_stack([[sentences[i] @ sentences[j] for i, j in ends], np.vstack(aligned)])
-        for i in needed[last_chunk[needed] == number]:
+        for i in needed[last_batch[needed] == number]:
             del sentences[i], tokens[i]
 
 
-def _report(cells: list[str], texts: list[str], encoder: Any) -> None:
+def _warn_of_bad_texts(cells: list[str], texts: list[str], encoder: Any) -> None:
     findings = []
     if empty := cells.count(""):
         findings.append(f"{empty:,} of {len(cells):,} texts are empty")
@@ -131,5 +131,5 @@ def _report(cells: list[str], texts: list[str], encoder: Any) -> None:
     if too_long:
         findings.append(f"{too_long:,} distinct texts are too long for the encoder and were cut")
     if findings:
-        message = f"{'; '.join(findings)}. Their intervals deserve less trust."
+        message = f"{'; '.join(findings)}. Their intervals are less reliable."
         warnings.warn(message, TextWarning, stacklevel=6)

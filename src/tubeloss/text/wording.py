@@ -2,6 +2,7 @@
 
 import re
 import zlib
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 _WORD = re.compile(r"\w+(?:[.,']\w+)*")
@@ -27,7 +28,7 @@ class Wording(NamedTuple):
         return cls(
             set(words),
             {word[:5] for word in words if len(word) > 3},
-            set(zip(words, words[1:], strict=False)),  # noqa: RUF007
+            set(pairwise(words)),
             {joined[i : i + 3] for i in range(len(joined) - 2)},
             {word for word in words if word[0].isdigit()},
             {word.lower() for word in typed[1:] if word[0].isupper()},

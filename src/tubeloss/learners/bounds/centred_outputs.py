@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from tubeloss.learners.base import LossSettings
-from tubeloss.learners.bounds.scale import scale_gradient
+from tubeloss.learners.bounds.scale import scale_gradient, tube_around
 from tubeloss.maths.checks import Floats
 from tubeloss.maths.loss import slopes
 
 LOG_RANGE = 15.0
 # In mean absolute errors: about 93% as efficient as least squares on normal noise.
-_HUBER_BEND = 1.5
-# How hard the scale pulls on the shared layers, beside the centre.
-_SCALE_PULL = 0.15
+_HUBER_THRESHOLD = 1.5
+# The weight of the scale's loss, where the centre's has 1.
+_SCALE_WEIGHT = 0.15
 
 
 def read_outputs(raw: Any, start: Any, exp: Callable[[Any], Any] = np.exp) -> tuple[Any, ...]:
@@ -31,20 +31,24 @@ def tube_of_outputs(
 ) -> tuple[Any, Any, Any, Any]:
     """Return the lower bound, split point, upper bound and mean."""
     centre, scale, below, above = read_outputs(raw, start, exp)
-    split = centre + start[..., 0] * scale
-    return split - below * scale, split, split + above * scale, centre + mean * scale
+    return tube_around(centre, scale, start[..., 0], below, above, mean)
 
 
 def output_gradient(
-    raw: Floats, start: Floats, y: Floats, weight: Floats, settings: LossSettings, tube_pull: float
+    raw: Floats,
+    start: Floats,
+    y: Floats,
+    weight: Floats,
+    settings: LossSettings,
+    tube_weight: float,
 ) -> Floats:
     """Return the gradient of each member's mean loss. ``y`` is (members, rows)."""
     centre, scale, below, above = read_outputs(raw, start)
     z = (y - centre) / scale
     d_lower, d_upper = slopes(z - start[..., 0], -below, 0.0, above, settings.level, settings.delta)
     gradient = np.empty_like(raw)
-    gradient[..., 0] = -z.clip(-_HUBER_BEND, _HUBER_BEND)
-    gradient[..., 1] = _SCALE_PULL * scale_gradient(np.abs(z))
-    gradient[..., 2], gradient[..., 3] = -tube_pull * d_lower, tube_pull * d_upper
+    gradient[..., 0] = -z.clip(-_HUBER_THRESHOLD, _HUBER_THRESHOLD)
+    gradient[..., 1] = _SCALE_WEIGHT * scale_gradient(np.abs(z))
+    gradient[..., 2], gradient[..., 3] = -tube_weight * d_lower, tube_weight * d_upper
     gradient *= weight[..., None] / y.shape[1]
     return gradient

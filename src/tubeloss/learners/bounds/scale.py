@@ -1,16 +1,18 @@
 """The size of each row's error, on a log scale."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import scipy
 
 from tubeloss.maths.checks import Floats
+from tubeloss.maths.loss import Tube
 from tubeloss.storage.records import stored
 
 # An error counts as at most this many scales, so that a few wild ones cannot widen every interval.
 LARGEST_SCALED_ERROR = 6.0
-# Slopes are held to zero as if by this many rows.
+# The ridge penalty on the slopes, as a number of rows.
 _RIDGE = 20.0
 
 
@@ -24,6 +26,15 @@ def scale_loss(log_scale: Floats, size: Floats) -> Floats:
 def scale_gradient(ratio: Floats) -> Floats:
     """The slope of `scale_loss` in the log scale, for errors of ``ratio`` scales."""
     return 1 - np.minimum(ratio, LARGEST_SCALED_ERROR)
+
+
+def tube_around(centre: Any, scale: Any, offset: Any, below: Any, above: Any, mean: Any) -> Tube:
+    """Build a tube, of arrays or of tensors, from distances that are in units of ``scale``.
+
+    The split point lies ``offset`` from the centre, and the expected value ``mean`` from it.
+    """
+    split = centre + offset * scale
+    return Tube(split - below * scale, split, split + above * scale, centre + mean * scale)
 
 
 @stored("log_linear")

@@ -7,8 +7,8 @@ import numpy as np
 
 from tubeloss.data.folds import Folds
 from tubeloss.data.rows import Rows
-from tubeloss.learners.base import LossSettings
-from tubeloss.learners.bounds.scale import LogLinear
+from tubeloss.learners.base import LossSettings, as_features
+from tubeloss.learners.bounds.scale import LogLinear, tube_around
 from tubeloss.learners.crossfit import fit_and_cross_apply
 from tubeloss.learners.objectives import LogScale, TubeHalves
 from tubeloss.learners.plans import Plan
@@ -23,7 +23,11 @@ from tubeloss.threads import Workers
 @stored("bounds")
 @dataclass(frozen=True)
 class Bounds:
-    """``start`` holds the split point and both half-widths; it and ``mean`` are in scales."""
+    """A log-linear scale, trees that correct it, and trees that stretch each half-width.
+
+    ``start`` holds the constant tube's split point and both half-widths. It and ``mean`` are in
+    units of each row's scale.
+    """
 
     first_scale: LogLinear
     scale_forest: Forest
@@ -105,11 +109,9 @@ class BoundsLearner:
 
 
 def _tube(centre: Floats, scale: Floats, start: Floats, log_stretch: Floats, mean: float) -> Tube:
-    split = centre + start[..., 0] * scale
-    below, above = (start[..., 1:] * np.exp(log_stretch)).T * scale
-    return Tube(split - below, split, split + above, centre + mean * scale)
+    below, above = (start[..., 1:] * np.exp(log_stretch)).T
+    return tube_around(centre, scale, start[..., 0], below, above, mean)
 
 
 def _features(X: Floats, centred: Floats, log_scale: Floats) -> Floats:
-    extra = np.column_stack([centred[:, 0], log_scale]).clip(-1e30, 1e30).astype(np.float32)
-    return np.hstack([X, extra])
+    return np.hstack([X, as_features([centred[:, 0], log_scale])])

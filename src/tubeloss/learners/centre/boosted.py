@@ -20,11 +20,11 @@ from tubeloss.learners.centre.member import (
     Preparation,
     member_features,
 )
-from tubeloss.learners.centre.new_values import NewValueDoubt, fit_new_value_doubts
+from tubeloss.learners.centre.new_values import NewValueDoubt, fit_new_value_variances
+from tubeloss.learners.crossfit import is_progress
 from tubeloss.learners.objectives import Huber
 from tubeloss.learners.plans import Boosting
 from tubeloss.learners.trees import Forest, boost
-from tubeloss.learners.trees.boosting import is_progress
 from tubeloss.maths.checks import Floats, Ints
 from tubeloss.storage.records import stored
 from tubeloss.threads import Workers
@@ -44,18 +44,18 @@ class Boosted:
     new_values: list[NewValueDoubt] = field(default_factory=list)
 
     @property
-    def has_doubt(self) -> bool:
+    def gives_variance(self) -> bool:
         return bool(self.crosses)
 
     def predict(self, X: Floats) -> Floats:
-        return self.around(self.trees(X), X)
+        return self.with_crosses(self.trees(X), X)
 
     def trees(self, X: Floats) -> Floats:
         forests = [self.forest, *self.later_forests]
         return np.sum([forest.predict(X)[:, 0] for forest in forests], axis=0) + self.start
 
-    def around(self, trees: Floats, X: Floats) -> Floats:
-        """Return the member's output, given its trees'."""
+    def with_crosses(self, trees: Floats, X: Floats) -> Floats:
+        """Return the member's output: the trees' output plus that of the crosses."""
         if not self.crosses:
             return trees[:, None]
         output = cross_output(self.crosses, [cross.cells(X) for cross in self.crosses])
@@ -131,8 +131,8 @@ def _with_crosses(task: CentreTask, model: Boosted, crosses: list[Cross], error:
         return model.trees(member_features(task.preparation.encoding, X))
 
     X = task.raw.X[sample_of(task.folds.held, _PROBE_ROWS, task.rng)]
-    doubts = fit_new_value_doubts(crosses, trees, X, task.raw.categorical, error)
-    return replace(model, crosses=crosses, new_values=doubts)
+    variances = fit_new_value_variances(crosses, trees, X, task.raw.categorical, error)
+    return replace(model, crosses=crosses, new_values=variances)
 
 
 def _fold_outputs(task: CentreTask, model: Boosted, trees: Floats) -> list[Floats]:
@@ -166,13 +166,13 @@ def _member_fit(
         return _member_fit(task, bigger, replace(holdout, trees=trees), shards)
 
     def final(_: Floats) -> Boosted:
-        """The holdout has done its work, and cells gain from every row."""
+        """Once stacking is done, the crosses learn from the holdout too."""
         residual = rows.y - holdout.trees
         return replace(
             model, crosses=with_rows(model.crosses, rows.X, residual, _cell_weight(rows))
         )
 
-    output = model.around(holdout.trees, rows.X)
+    output = model.with_crosses(holdout.trees, rows.X)
     growth = Growth(grown, task.spare.least_weight) if task.spare else None
     return MemberFit(model, output, final=final if model.crosses else None, growth=growth)
 
@@ -184,7 +184,9 @@ def _learn_shard(
     shard, count = holdout.preparation.apply(shard), len(shard)
     rows = Rows.joined([shard, holdout.rows])
     trees = np.r_[workers.map_rows(model.trees, shard.X), holdout.trees]
-    objective = Huber(rows.y - model.around(trees, rows.X)[:, 0], rows.weight, rows.typical_weight)
+    objective = Huber(
+        rows.y - model.with_crosses(trees, rows.X)[:, 0], rows.weight, rows.typical_weight
+    )
     forest, output = boost(
         rows.X[:, : len(rows.categorical)],
         rows.categorical,
@@ -200,5 +202,5 @@ def _learn_shard(
 
 
 def _cell_weight(rows: Rows) -> Floats:
-    """A copy is no further evidence of its cell's effect."""
+    """Duplicate rows get no weight: they add no evidence of their cell's effect."""
     return rows.typical_weight * ~rows.is_copy

@@ -1,4 +1,4 @@
-"""Find the feature crosses whose cells share residuals, one after another."""
+"""A greedy search for the feature crosses that explain most of the residuals."""
 
 from dataclasses import dataclass, field
 from itertools import combinations, groupby
@@ -20,8 +20,8 @@ _BIN_COUNTS, _PAIRED_BINS = (4, 16, 64), 60
 _ROWS_PER_VALUE = 3
 _FOLDS = 4
 # A cross must cut the squared error by this share, and by this many rows' worth: among hundreds
-# of candidates, luck gives about half of that.
-_LEAST_GAIN, _LUCKY_ROWS = 0.0015, 40
+# of candidates, chance gives about half of that.
+_LEAST_GAIN, _CHANCE_ROWS = 0.0015, 40
 # The runners-up that are tried again as starts for the next cross.
 _RETRIED = 16
 _PRIOR_FACTORS = (0.25, 0.5, 1, 2, 4)
@@ -33,16 +33,16 @@ def find_crosses(
 ) -> list[Cross]:
     """Return up to ``most`` crosses, still empty. ``rows.y`` holds the residuals.
 
-    A cell's effect is judged on other folds' rows, so copies and groups cannot vouch for it.
+    A cell's effect is judged on other folds' rows, so duplicates and groups cannot leak it.
     """
     codes = [binning.codes(rows.X) for binning in binnings]
     search = _Search(binnings, codes, fold_ids % _FOLDS, rows.weight, workers)
-    residual, least = rows.y.copy(), max(_LEAST_GAIN, _LUCKY_ROWS / len(rows))
+    residual, least = rows.y.copy(), max(_LEAST_GAIN, _CHANCE_ROWS / len(rows))
     starts = all_starts = _first_starts(binnings)
     crosses, taken = list[Cross](), set[Choice]()
     while len(crosses) < most:
-        bend = 2 * np.average(np.abs(residual), weights=rows.weight)
-        search.aim_at(np.clip(residual, -bend, bend), taken)
+        threshold = 2 * np.average(np.abs(residual), weights=rows.weight)
+        search.set_target(np.clip(residual, -threshold, threshold), taken)
         climbs = (search.climb(each, least / 4) for each in (starts, all_starts))
         if not (best := next((top for top in climbs if search.gains[top] >= least), None)):
             break
@@ -55,7 +55,7 @@ def find_crosses(
 
 
 def candidate_binnings(X: Floats, categorical: Mask, importance: Ints) -> list[Binning]:
-    """Return each telling column's values, and coarser bins of numbers. None if none is discrete.
+    """Return exact and coarse binnings of the most important columns; none if none is discrete.
 
     Columns are counted from the right, as a model may put others in front of them.
     """
@@ -98,7 +98,7 @@ class _Search:
     workers: Workers
     gains: dict[Choice, float] = field(default_factory=dict)
 
-    def aim_at(self, target: Floats, taken: set[Choice]) -> None:
+    def set_target(self, target: Floats, taken: set[Choice]) -> None:
         centred = target - np.average(target, weights=self.weight)
         self.weighted = self.weight * centred
         self.squares = float(self.weighted @ centred) + 1e-300
@@ -108,14 +108,14 @@ class _Search:
         """From the best start, add, drop or change one binning at a time while that gains."""
         best = self._best_of(starts)
         while self.gains[best] > least:
-            better = self._best_of([best, *self._next_to(best)])
+            better = self._best_of([best, *self._neighbours_of(best)])
             if better == best:
                 break
             best = better
         return best
 
     def runners_up(self, starts: list[Choice]) -> list[Choice]:
-        """Earlier starts keep half of the places, as the winner's kin will have lost most."""
+        """Return the next starts. Earlier ones are kept, as choices like the winner lose most."""
         ranked = sorted(self.gains, key=lambda choice: -self.gains[choice])
         return [c for c in ranked if c in starts][:_RETRIED] + ranked[: _RETRIED // 2]
 
@@ -132,7 +132,7 @@ class _Search:
         self.gains.update(zip(new, self.workers.map(self._score, new), strict=True))
         return max(choices, key=self.gains.__getitem__)
 
-    def _next_to(self, choice: Choice) -> list[Choice]:
+    def _neighbours_of(self, choice: Choice) -> list[Choice]:
         changed = [
             frozenset({i, *(j for j in choice if self.binnings[j].column != binning.column)})
             for i, binning in enumerate(self.binnings)

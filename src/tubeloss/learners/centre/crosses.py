@@ -16,16 +16,17 @@ UNKNOWN = -1
 # Past this a table takes no new cells, so that no number of rows can make a model huge.
 _MOST_CELLS = 500_000
 _PASSES = 3
-# Huber's bend, in mean absolute residuals.
-_BEND = 1.5
-# A cell's errors are held to the usual size as if by this many rows, and count up to this size.
+# Huber's threshold, in mean absolute residuals.
+_HUBER_THRESHOLD = 1.5
+# A cell's error size is shrunk toward the usual by this many prior rows. Each error counts as at
+# most this many times the usual.
 _SIZE_PRIOR, _LARGEST_SIZE = 10.0, 4.0
 
 
 @stored("binning")
 @dataclass(frozen=True)
 class Binning:
-    """``edges`` part a column's values or, if it ``is_exact``, are the values that it knows."""
+    """``edges`` divide a column into bins or, if ``is_exact``, list its known values."""
 
     column: int
     edges: Floats
@@ -43,7 +44,7 @@ class Binning:
 @stored("cross")
 @dataclass(frozen=True)
 class Cross:
-    """``keys`` are the cells' sorted hashes. Effects are held to zero as if by ``prior`` rows.
+    """``keys`` are the cells' sorted hashes. Effects are shrunk as if by ``prior`` rows at 0.
 
     ``mass``, ``effect`` and ``excess`` (of the errors' size) have an entry for each cell, and a
     last one of zero for every other combination.
@@ -85,17 +86,17 @@ class Cross:
 
 
 def cross_output(crosses: list[Cross], cells: list[Ints]) -> Floats:
-    """Return the summed effect, the doubt in it, and the log size of each cell's errors.
+    """Return the summed effect, its variance, and for each cross the log size of the errors.
 
-    The doubt is the effect's variance over the noise's. It is highest in a cell without rows.
+    The variance is relative to the noise variance, and is highest in a cell without rows.
     """
-    effect, doubt, sizes = np.zeros(len(cells[0])), np.zeros(len(cells[0])), []
+    effect, variance, sizes = np.zeros(len(cells[0])), np.zeros(len(cells[0])), []
     for cross, cell in zip(crosses, cells, strict=True):
         mass = cross.mass[cell]
         effect += cross.effect[cell]
-        doubt += 1 / (mass + cross.prior)
+        variance += 1 / (mass + cross.prior)
         sizes.append(np.log1p(np.maximum(cross.excess[cell] / (mass + _SIZE_PRIOR), -0.9)))
-    return np.column_stack([effect, doubt, *sizes])
+    return np.column_stack([effect, variance, *sizes])
 
 
 def backfit(
@@ -112,19 +113,19 @@ def backfit(
     steps, masses = ([np.zeros(len(cross.mass)) for cross in crosses] for _ in range(2))
     for _ in range(_PASSES):
         size = np.abs(residual)
-        bend = _BEND * _typical_size(size, weight)
-        robust = weight * bend / np.maximum(size, bend)
+        threshold = _HUBER_THRESHOLD * _typical_size(size, weight)
+        robust = weight * threshold / np.maximum(size, threshold)
         for i, (cross, cell) in enumerate(pairs):
             residual += steps[i][cell]
             masses[i] = cross.mass + _totals(cross, cell, robust)
             steps[i] = _totals(cross, cell, robust * residual) / (masses[i] + cross.prior)
             residual -= steps[i][cell]
-    # A row's own pull on its cells is undone, or sparse cells would seem the calmest.
-    pull = sum(
+    # Leave-one-out residuals, or cells with few rows would seem to have the smallest errors.
+    leverage = sum(
         robust / (np.maximum(mass[cell] - robust, 0) + cross.prior)
         for (cross, cell), mass in zip(pairs, masses, strict=True)
     )
-    size = np.abs(residual) * (1 + pull)
+    size = np.abs(residual) * (1 + leverage)
     size = np.minimum(size / _typical_size(size, weight), _LARGEST_SIZE)
     excess = weight * (size - np.average(size, weights=weight))
     return [

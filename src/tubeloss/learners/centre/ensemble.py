@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tubeloss.data.folds import Folds
-from tubeloss.learners.centre.bent_lines import fit_additive
+from tubeloss.learners.centre.additive import fit_additive
 from tubeloss.learners.centre.boosted import fit_boosted
 from tubeloss.learners.centre.log_transform import LogTransform
 from tubeloss.learners.centre.member import CentreTask, Member, MemberFit
@@ -23,7 +23,7 @@ MEMBERS: list[Callable[[CentreTask, Floats], MemberFit | None]] = [
     fit_similar_rows,
 ]
 # A member gets more effort until a step cuts the stack's error by less than this share.
-_PAYING_GAIN = 0.002
+_LEAST_GAIN = 0.002
 
 
 @stored("centre")
@@ -45,26 +45,26 @@ class Centre:
         predictions = np.hstack([output[:, :count] for output, count in pairs])
         weights = np.concatenate(self.stacking_weights)
         stacked = predictions @ weights
-        # The added tenth keeps the disagreement telling when one member has nearly all the weight.
+        # The added tenth keeps this informative when one member has nearly all the weight.
         variance = (predictions - stacked[:, None]) ** 2 @ (weights + 0.1 * (weights > 0))
         disagreement = np.log(np.sqrt(variance) / self.typical_error + 0.1)
         size = [stacked] if self.transform.direction else []
         uncertainty = [output[:, count:] for output, count in pairs]
-        # The stack leaves the share 1 - w of an effect unlearned, however sure its member is.
-        doubts = [
+        # With weight w, a member's variance v adds w * (2 - w) * v to that of the stack's error.
+        log_stretches = [
             np.log1p(own[:, 0] * w.sum() * (2 - w.sum())) / 2
             for member, own, w in zip(self.members, uncertainty, self.stacking_weights, strict=True)
-            if _has_doubt(member)
+            if _gives_variance(member)
         ]
         back = self.transform.back(stacked)
-        return np.column_stack([back, disagreement, *size, *uncertainty, *doubts])
+        return np.column_stack([back, disagreement, *size, *uncertainty, *log_stretches])
 
     def stretch(self, output: Floats) -> Floats:
-        """Return the factor by which the members' doubt widens each row's errors.
+        """Return the factor by which the members' own variance widens each row's errors.
 
-        It needs no fit, and so holds for rows more doubtful than any that was held out.
+        It is not fitted, and so also holds for rows more uncertain than any that was held out.
         """
-        count = sum(map(_has_doubt, self.members))
+        count = sum(map(_gives_variance, self.members))
         return np.exp(output[:, output.shape[1] - count :].sum(axis=1))
 
 
@@ -98,23 +98,23 @@ def fit_centre(task: CentreTask) -> tuple[Centre, Floats]:
 
 
 def _grow_members(fits: list[MemberFit], y: Floats, weight: Floats) -> list[MemberFit]:
-    """Put more effort into each member that has earned it, for as long as the stack gains."""
+    """Enlarge each member that has enough stacking weight, for as long as the error falls."""
 
-    def judge(fits: list[MemberFit]) -> tuple[list[Floats], float]:
+    def stacked_error(fits: list[MemberFit]) -> tuple[list[Floats], float]:
         predictions = _predictions(fits, len(y))
         weights = stacking_weights(predictions, y, weight)[0]
         return _by_member(weights, fits), float(np.abs(predictions @ weights - y) @ weight)
 
-    # From the last, so that the trees' costly shards are judged beside the others' best.
+    # In reverse, so that the trees' costly shards are judged against the others at their best.
     for i in reversed(range(len(fits))):
         while growth := fits[i].growth:
-            weights, error = judge(fits)
+            weights, error = stacked_error(fits)
             if weights[i].sum() < growth.least_weight or not (bigger := growth.step()):
                 break
             grown = [*fits[:i], bigger, *fits[i + 1 :]]
-            new_error = judge(grown)[1]
+            new_error = stacked_error(grown)[1]
             fits = grown if new_error < error else fits
-            if new_error >= (1 - _PAYING_GAIN) * error:
+            if new_error >= (1 - _LEAST_GAIN) * error:
                 break
     return fits
 
@@ -128,5 +128,5 @@ def _by_member(weights: Floats, fits: list[MemberFit]) -> list[Floats]:
     return np.split(weights, np.cumsum([fit.n_predictions for fit in fits])[:-1])
 
 
-def _has_doubt(member: Member) -> bool:
-    return getattr(member, "has_doubt", False)
+def _gives_variance(member: Member) -> bool:
+    return getattr(member, "gives_variance", False)

@@ -12,9 +12,9 @@ from tubeloss.storage.records import stored
 # The choice is made on a twentieth of the rows, within these limits.
 _PILOT_ROWS = (2000, 10_000)
 # A strong and a mild transform: the offset inside the log, over the mean distance from the edge.
-_CUSHIONS = (0.3, 1.0)
+_OFFSETS = (0.3, 1.0)
 # The gain in log likelihood a row that a transform must bring.
-_WORTHWHILE = 0.02
+_LEAST_GAIN = 0.02
 
 
 @stored("log_transform")
@@ -56,12 +56,12 @@ def choose_log_transform(rows: Rows, train: Ints, rng: np.random.Generator) -> L
         LogTransform(
             direction, edge, cushion * depth, float(np.log1p(3 * reach / (cushion * depth)))
         )
-        for cushion in _CUSHIONS
+        for cushion in _OFFSETS
     ]
     pilot = rows.take(sample_of(index, int(np.clip(len(index) // 20, *_PILOT_ROWS)), rng))
     transformed = np.column_stack([transform.forward(pilot.y) for transform in candidates])
     fitted = rough_fit(pilot, transformed, rng)
-    costs = [-_WORTHWHILE, *[0.0] * len(_CUSHIONS)]
+    costs = [-_LEAST_GAIN, *[0.0] * len(_OFFSETS)]
     for i, transform in enumerate(candidates):
         # Laplace likelihood in the target's units, with the scale that the transform implies.
         log_scale = np.maximum(fitted[:, i], 0) * abs(transform.direction)

@@ -62,13 +62,16 @@ class Member(Protocol):
     def predict(self, X: Floats) -> Floats:
         """Return a column for each prediction, and then any uncertainty features.
 
-        If the member has a true ``has_doubt``, the first of those is its prediction's variance
-        over the noise's.
+        If the member has a true ``gives_variance``, the first of those is its prediction's
+        variance, relative to the noise variance.
         """
 
 
 class Growth(NamedTuple):
-    """More effort for a member with this much weight. ``step`` gives None if it has no more."""
+    """A way to enlarge a member that has at least ``least_weight`` in the stack.
+
+    ``step`` returns the larger fit, or None if there is none.
+    """
 
     step: "Callable[[], MemberFit | None]"
     least_weight: float

@@ -1,4 +1,4 @@
-"""Learn which rows are alike: a Gaussian-process kernel fitted on small batches."""
+"""Metric learning: the kernel of a Gaussian process, fitted on small batches of rows."""
 
 from dataclasses import dataclass
 
@@ -37,7 +37,7 @@ class Metric:
     matrix: Floats
     smoothness: float
     noise: float
-    # Under enough noise, single precision's errors are lost in it, and its exp is much quicker.
+    # Whether the noise is large enough to hide single precision's errors. Its exp is much quicker.
     is_rough: bool = False
 
     def place(self, X: Floats) -> Floats:
@@ -67,15 +67,15 @@ def learn_metric(
         embedding, Z = embedding.select(kept), Z[:, kept]
     state = _Parameters(Z.shape[1])
     batch = min(batch, len(y))
-    momentum, energy = np.zeros((2, len(state.values)))
+    momentum, squares = np.zeros((2, len(state.values)))
     # Short runs take longer strides, to reach the same place.
     rates = state.rates * max(1.0, np.sqrt(60 / steps))
     for step in range(1, steps + 1):
         index = _next_batch(Z, state, batch, rng, is_local=step % 2 == 0)
         gradient = state.gradient(Z[index], y[index], pool.weight[index], batch / len(y))
         momentum = 0.7 * momentum + 0.3 * gradient
-        energy = 0.9 * energy + 0.1 * gradient**2
-        direction = momentum / (1 - 0.7**step) / (np.sqrt(energy / (1 - 0.9**step)) + 1e-3)
+        squares = 0.9 * squares + 0.1 * gradient**2
+        direction = momentum / (1 - 0.7**step) / (np.sqrt(squares / (1 - 0.9**step)) + 1e-3)
         state.move(-rates * min(1.0, 2.2 * (1 - step / steps) + 0.1) * direction)
     matrix = state.stretch[:, None] * state.rotation
     placed = Z @ matrix

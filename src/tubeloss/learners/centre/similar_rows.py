@@ -18,7 +18,7 @@ from tubeloss.storage.records import stored
 
 # These rows are stored in the model, and searched for every prediction.
 _MOST_NEIGHBOUR_ROWS = 80_000
-# Enough to tell a gain of about 1% from luck.
+# Enough to tell a gain of about 1% from noise.
 _PROBE_ROWS = 2000
 _LEAST_REFINED_WEIGHT = 0.2
 
@@ -52,12 +52,10 @@ class SimilarRows:
         return np.mean([smoothers.predict(X) for smoothers in self.by_metric], axis=0)
 
     def pruned(self, weights: Floats) -> "SimilarRows":
-        """Neighbours stay even without a weight, because they tell the size of errors."""
-        return (
-            self
-            if weights[0]
-            else SimilarRows([replace(s, landmarks=None, additive=None) for s in self.by_metric])
-        )
+        """Neighbours stay even without a weight, because they predict the size of errors."""
+        if weights[0]:
+            return self
+        return SimilarRows([replace(s, landmarks=None, additive=None) for s in self.by_metric])
 
 
 def fit_similar_rows(task: CentreTask, earlier: Floats) -> MemberFit | None:
@@ -70,14 +68,17 @@ def fit_similar_rows(task: CentreTask, earlier: Floats) -> MemberFit | None:
     ]
     fits = task.workers.map(lambda job: _fit_smoothers(task, *job), jobs)
     with_neighbours = [_add_neighbours(fit, task) for fit in fits]
-    if not plan.neighbour_gain or _gain(with_neighbours[0], task, earlier) > plan.neighbour_gain:
+    if (
+        not plan.neighbour_gain
+        or _neighbour_gain(with_neighbours[0], task, earlier) > plan.neighbour_gain
+    ):
         fits = with_neighbours
     output = predict_held_out(fits, rows.X, task.workers)
     errors = np.abs(np.c_[earlier[:, -1], output[:, :2]] - rows.y[held, None])
     errors *= rows.typical_weight[held, None]
 
     def relative_error(fit: CrossFit[Smoothers]) -> float:
-        # Each metric is scored on rows of its own, whose difficulty another member's errors tell.
+        # Each metric has its own held-out rows, so its error is relative to another member's.
         other, *own = errors[np.searchsorted(held, np.concatenate(fit.folds))].sum(axis=0)
         return float(min(own) / (other + 1e-300))
 
@@ -105,17 +106,13 @@ def _refined(task: CentreTask, member: SimilarRows, output: Floats) -> MemberFit
     return _member_fit(member, np.hstack([smooth, output[:, 1:]]))
 
 
-def _gain(fit: CrossFit[Smoothers], task: CentreTask, earlier: Floats) -> float:
+def _neighbour_gain(fit: CrossFit[Smoothers], task: CentreTask, earlier: Floats) -> float:
     """Return the share by which neighbours cut the stacked error, on a few held-out rows."""
-    rows, count = (
-        task.rows,
-        int(np.searchsorted(np.cumsum(list(map(len, fit.folds))), _PROBE_ROWS)) + 1,
-    )
+    rows, sizes = task.rows, list(map(len, fit.folds))
+    count = int(np.searchsorted(np.cumsum(sizes), _PROBE_ROWS)) + 1
     folds = [sample_of(fold, _PROBE_ROWS, task.rng) for fold in fit.folds[:count]]
-    index, probe = (
-        np.sort(np.concatenate(folds)),
-        CrossFit(fit.model, folds, fit.without_fold[:count]),
-    )
+    index = np.sort(np.concatenate(folds))
+    probe = CrossFit(fit.model, folds, fit.without_fold[:count])
     own = predict_held_out([probe], rows.X, task.workers)[:, :2]
     predictions = np.column_stack([earlier[np.searchsorted(task.folds.held, index)], own])
     without, added = (
@@ -130,7 +127,7 @@ def _fit_smoothers(
 ) -> CrossFit[Smoothers]:
     """Learn a metric and fit landmarks on it. No held fold may be among ``metric_rows``.
 
-    A metric flatters the rows that it was learned on. On small, wide tables, calibrating on
+    A metric overfits the rows that it was learned on. On small, wide tables, calibrating on
     those rows costs up to ten points of coverage.
     """
     rows, usable, plan = task.rows, task.usable, task.plan
@@ -142,9 +139,9 @@ def _fit_smoothers(
 
 def _add_neighbours(fit: CrossFit[Smoothers], task: CentreTask) -> CrossFit[Smoothers]:
     usable = sample_of(task.usable, _MOST_NEIGHBOUR_ROWS, task.rng)
-    everyone = NeighbourSmoother.fit(fit.model.metric, task.rows, usable, task.plan.neighbours)
+    on_all_rows = NeighbourSmoother.fit(fit.model.metric, task.rows, usable, task.plan.neighbours)
     refits = [
-        replace(refit, neighbours=everyone.without(np.isin(usable, held)))
+        replace(refit, neighbours=on_all_rows.without(np.isin(usable, held)))
         for refit, held in zip(fit.without_fold, fit.folds, strict=True)
     ]
-    return CrossFit(replace(fit.model, neighbours=everyone), fit.folds, refits)
+    return CrossFit(replace(fit.model, neighbours=on_all_rows), fit.folds, refits)

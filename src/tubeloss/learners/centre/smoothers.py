@@ -17,7 +17,7 @@ from tubeloss.learners.ridge import huber_ridge
 from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.maths.distances import distances
 from tubeloss.storage.records import require, stored
-from tubeloss.threads import Workers
+from tubeloss.threads import Workers, chunks
 
 _CELLS_IN_CACHE = 60_000
 # A k-d tree is no faster than a full scan in more dimensions.
@@ -71,9 +71,8 @@ def landmark_prior(metric: Metric, landmarks: Floats) -> Floats:
 
 def kernel_features(metric: Metric, placed: Floats, landmarks: Floats) -> Floats:
     features = np.empty((len(placed), len(landmarks)))
-    step = _CELLS_IN_CACHE // len(landmarks)
-    for i in range(0, len(placed), step):
-        features[i : i + step] = metric.kernel(distances(placed[i : i + step], landmarks))
+    for part in chunks(len(placed), _CELLS_IN_CACHE // len(landmarks)):
+        features[part] = metric.kernel(distances(placed[part], landmarks))
     return features
 
 
@@ -114,7 +113,7 @@ class NeighbourSmoother:
         """
         step = _CELLS_IN_CACHE // self.neighbours**2 * 2
         queries = placed[:, :_NEIGHBOUR_AXES]
-        parts = [self._krige(metric, queries[i : i + step]) for i in range(0, len(queries), step)]
+        parts = [self._krige(metric, queries[part]) for part in chunks(len(queries), step)]
         return np.concatenate(parts) if parts else np.empty((0, 4))
 
     def _krige(self, metric: Metric, queries: Floats) -> Floats:

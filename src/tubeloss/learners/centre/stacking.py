@@ -1,4 +1,4 @@
-"""Stacking: the mix of several predictions that errs least out of fold."""
+"""Stacking: the weighted mean of several predictions with the least out-of-fold error."""
 
 import numpy as np
 import scipy

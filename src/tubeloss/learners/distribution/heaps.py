@@ -1,4 +1,4 @@
-"""Heaps of rows at a target's lowest or highest value, such as some zeros or a capped price."""
+"""*Heaps*: small point masses at a target's lowest or highest value, such as a capped price."""
 
 from dataclasses import dataclass, replace
 
@@ -37,23 +37,28 @@ class Heap:
 
 
 def fit_heaps(
-    rows: Rows, is_open: Mask, fold_groups: Ints, values: TargetValues, rng: np.random.Generator
+    rows: Rows,
+    is_candidate: Mask,
+    fold_groups: Ints,
+    values: TargetValues,
+    rng: np.random.Generator,
 ) -> tuple[list[Heap], list[Floats], Mask]:
-    """Return the heaps among the open rows, each one's held-out chances, and the rows left open.
+    """Find heaps among the candidate rows.
 
-    Heaps are added in this order, so each one's chance is among the rows that later ones leave.
+    Return them, each one's held-out chances, and the candidates that lie in none. Heaps are added
+    in this order, so each one's chance is conditional on not lying in a later one.
     """
-    distinct, counts = np.unique(rows.y[is_open], return_counts=True)
+    distinct, counts = np.unique(rows.y[is_candidate], return_counts=True)
     heaps: list[Heap] = []
     chances: list[Floats] = []
     for end, place, beside in [(values.high, -1, -2), (values.low, 0, 1)] * (len(distinct) > 2):
         if distinct[place] == end and counts[place] >= max(counts[beside], _FEWEST_ROWS):
-            index, is_low = np.flatnonzero(is_open), place == 0
+            index, is_low = np.flatnonzero(is_candidate), place == 0
             labelled = replace(rows, y=1.0 * (rows.y == end)).take(index)
             model, held_out = fit_regression("logit", labelled, fold_groups[index], None, 0, rng)
             chance = model.predict(rows.X)
             chance[index] = held_out
             heaps.insert(0, Heap(end + (is_low - 0.5) * values.step, is_low, model))
             chances.insert(0, chance)
-            is_open = is_open & (rows.y != end)
-    return heaps, chances, is_open
+            is_candidate = is_candidate & (rows.y != end)
+    return heaps, chances, is_candidate

@@ -6,7 +6,7 @@ import numpy as np
 
 from tubeloss.data.outliers import typing_errors
 from tubeloss.data.rows import Rows, sample_of
-from tubeloss.learners.base import Learned
+from tubeloss.learners.base import Learned, as_features
 from tubeloss.learners.distribution.regression import Regression, TreeBooster, fit_regression
 from tubeloss.learners.distribution.tails import Tails
 from tubeloss.learners.distribution.two_part import Mixture, TwoPart, find_point_mass, fit_two_part
@@ -27,9 +27,11 @@ _TUBE_LEAD = 0.95
 @stored("distribution")
 @dataclass(frozen=True)
 class Distribution:
-    """``correction`` predicts the mean's error, in spreads.
+    """What turns a learner's tube into bands and a mean.
 
-    With ``is_mixture`` the two-part model gives the intervals; otherwise it informs the tails.
+    ``correction`` predicts the mean's error, in spreads. With ``is_mixture`` the two-part model
+    gives the intervals; otherwise it is a feature of the tails. With ``reads_tube`` it has the tube
+    among its own features.
     """
 
     tails: Tails
@@ -48,7 +50,7 @@ class Distribution:
         if self.correction is None:
             return bands
         return bands._replace(
-            mean=bands.mean + self.correction.predict(_with_bands(X, bands)) * bands.spread
+            mean=bands.mean + self.correction.predict(_correction_features(X, bands)) * bands.spread
         )
 
     def uncorrected(self, tube: Tube, mixture: Mixture | None) -> Bands:
@@ -87,7 +89,7 @@ class DistributionLearner:
             return model, bands
         index = sample_of(np.flatnonzero(is_counted), _MOST_ROWS, rng)
         positions, known = learned.rows[index], bands.take(index)
-        if learned.generalises and len(held) < len(rows):  # A mean needs every row it can get.
+        if learned.generalises and len(held) < len(rows):  # Then training rows can serve too.
             positions = sample_of(np.flatnonzero(~is_typo), _MOST_ROWS, rng)
             known = model.bands(
                 rows.X[positions], learned.model.predict(rows.X[positions], Workers())
@@ -106,7 +108,7 @@ class DistributionLearner:
         rng: np.random.Generator,
     ) -> tuple[Distribution, Mixture]:
         y, tube = rows.y[learned.rows], learned.tube
-        # Where few rows have an out-of-fold tube, all the rows are worth more than those tubes.
+        # If few rows have an out-of-fold tube, it is better to learn from all rows without one.
         reads_tube = len(y) > len(rows) / 2 or not self.fits_mean
         if reads_tube:
             held = rows.take(learned.rows)
@@ -136,21 +138,20 @@ class DistributionLearner:
             ((y - mean) ** 2)[is_counted].sum() for mean in (tube.mean, mixture.mean)
         )
         has_mean = self.fits_mean and (mixture_error < tube_error / (_TUBE_LEAD if is_most else 1))
-        return Distribution(
-            self.tails, two_part, reads_tube, bool(is_mixture), bool(has_mean)
-        ), mixture
+        model = Distribution(self.tails, two_part, reads_tube, bool(is_mixture), bool(has_mean))
+        return model, mixture
 
     def _correction(
         self, rows: Rows, bands: Bands, fold_groups: Ints, rng: np.random.Generator
     ) -> Regression:
-        """Weighted by the spread, errors in spreads sum to zero when the plain errors do."""
+        """Regress the mean's errors, in spreads. Weighting by spread keeps the total unbiased."""
         weight = rows.weight * bands.spread
         errors = replace(
             rows, y=(rows.y - bands.mean) / bands.spread, weight=weight / weight.mean()
         )
         return fit_regression(
             "identity",
-            errors.with_numbers(_with_bands(rows.X, bands)),
+            errors.with_numbers(_correction_features(rows.X, bands)),
             fold_groups,
             self.trees,
             _EVIDENCE,
@@ -159,14 +160,11 @@ class DistributionLearner:
 
 
 def _with_tube(X: Floats, tube: Tube) -> Floats:
-    return joined(X, [tube.split, tube.mean])
+    return np.hstack([as_features([tube.split, tube.mean]), X])
 
 
-def _with_bands(X: Floats, bands: Bands) -> Floats:
-    """Where the bands are lopsided, the mean lies toward their long side."""
+def _correction_features(X: Floats, bands: Bands) -> Floats:
+    """Where the bands are skewed, the mean lies toward their long side."""
     skew = (bands.above - bands.below)[:, [0, -1]].T / bands.spread
-    return joined(X, [bands.mean, (bands.mean - bands.pivot) / bands.spread, *skew])
-
-
-def joined(X: Floats, columns: list[Floats]) -> Floats:
-    return np.hstack([np.column_stack(columns).clip(-1e30, 1e30).astype(np.float32), X])
+    columns = [bands.mean, (bands.mean - bands.pivot) / bands.spread, *skew]
+    return np.hstack([as_features(columns), X])

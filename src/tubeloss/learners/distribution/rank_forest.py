@@ -1,7 +1,7 @@
-"""A forest that tells, for each row, how its error will rank among all errors.
+"""A forest that predicts, for each row, how its error will rank among all errors.
 
-Each leaf counts its rows' ranks in bins. So it can show what two bounds cannot: errors that lean
-to one side, or that fall in two heaps.
+Each leaf holds a histogram of its rows' ranks. So it can show what two bounds cannot: errors that
+are skewed, or that have two modes.
 """
 
 from dataclasses import dataclass, replace
@@ -25,9 +25,9 @@ _DEPTH, _LEAF_ROWS = 14, 8
 # bands, and has large leaves. So it shows smooth trends that noise hides from the others.
 _COARSE_FEATURES, _COARSE_LEAF_ROWS = 4, 60
 _MOST_FEATURES, _FEATURES_A_SPLIT = 40, 12
-# Splits follow the first cosine waves over the ranks: their location, spread, skew and heaping.
+# The trees' targets are cosines of the rank, which capture location, spread, skew and modes.
 _WAVES = np.arange(1, 5)
-# A leaf's counts start from this many rows of even ranks.
+# A leaf's counts start from this many rows of uniform ranks.
 _PRIOR_ROWS = 2
 _LEAST_WEIGHT = 0.1
 
@@ -37,7 +37,7 @@ _LEAST_WEIGHT = 0.1
 class RankForest:
     """The nodes of all trees. A node's second child follows its first, and a leaf is its own.
 
-    ``counts`` has a row for each leaf. Even ranks get what the trees' ``weights`` leave of 1.
+    ``counts`` has a row for each leaf. Uniform ranks get the weight that the trees leave.
     """
 
     roots: Ints
@@ -55,12 +55,11 @@ class RankForest:
     def predict(self, X: Floats) -> Floats:
         """Return each row's chance of each bin."""
         votes = np.tensordot(self.weights.astype(np.float32), self.votes(X), 1)
-        return _filled_up(votes, self.weights.sum())
+        return _mixed_with_uniform(votes, self.weights.sum())
 
     def votes(self, X: Floats) -> Floats:
         """Return (trees, rows, bins)."""
-        # A blank counts as the largest value, and still falls short of a leaf's threshold.
-        cells = np.fmin(X, np.finfo(np.float32).max, dtype=np.float32, order="C").ravel()
+        cells = _without_blanks(X).ravel()
         feature, first_child = self._steps
         starts, node = np.arange(len(X)) * X.shape[1], self.roots[:, None]
         for _ in range(_DEPTH):
@@ -99,43 +98,49 @@ def fit_rank_forest(
     Also return every row's chance of each bin, from the trees that did not see its fold group.
     """
     is_known, even = ~np.isnan(ranks), np.tile(EVEN_SHARES, (len(X), 1))
-    # Trees come in pairs that divide the groups between them, so half are blind to each row.
+    # Each pair of trees divides the fold groups in two, so every row is held out from half the
+    # trees.
     groups = np.unique(fold_groups, return_inverse=True)[1]
     halves = (rng.random((n_trees // 2, groups.max() + 1)) < 0.5)[:, groups]
-    is_seen, used = (
-        np.concatenate([halves, ~halves]),
-        sample_of(np.flatnonzero(is_known), FOREST_ROWS, rng),
-    )
+    is_seen = np.concatenate([halves, ~halves])
+    used = sample_of(np.flatnonzero(is_known), FOREST_ROWS, rng)
     if n_trees == 0 or is_seen[:, used].sum(axis=1).min() < 3 * _LEAF_ROWS:
         return None, even
     bins = np.searchsorted(BIN_EDGES[1:-1], ranks)
-    grower = _Grower.of(X[used], ranks[used], bins[used])
+    fitter = _TreeFitter.of(X[used], ranks[used], bins[used])
     is_coarse = np.tile(np.arange(len(halves)) % 3 == 0, 2)
-    forest = _joined(workers.map(grower.tree, zip(count(), is_coarse, is_seen[:, used])))
+    forest = _joined(workers.map(fitter.tree, zip(count(), is_coarse, is_seen[:, used])))
     kinds = np.array([is_coarse, ~is_coarse]) / np.array([[is_coarse.sum()], [(~is_coarse).sum()]])
 
-    def blind_votes(rows: Ints) -> Floats:
+    def held_out_votes(rows: Ints) -> Floats:
         """Return (rows, bins, kinds of tree)."""
         votes = forest.votes(X[rows]) * ~is_seen[:, rows, None]
         return np.tensordot(votes, 2 * kinds.astype(np.float32), (0, 1))
 
-    held_out = workers.map_rows(blind_votes, np.arange(len(X)))
-    said = np.cumsum(held_out[is_known] - EVEN_SHARES[:, None], axis=1).reshape(-1, 2)
-    happened = (bins[is_known, None] <= np.arange(len(EVEN_SHARES))) - BIN_EDGES[1:]
-    weights = scipy.optimize.nnls(said, happened.ravel())[0]
+    held_out = workers.map_rows(held_out_votes, np.arange(len(X)))
+    predicted = np.cumsum(held_out[is_known] - EVEN_SHARES[:, None], axis=1).reshape(-1, 2)
+    observed = (bins[is_known, None] <= np.arange(len(EVEN_SHARES))) - BIN_EDGES[1:]
+    weights = scipy.optimize.nnls(predicted, observed.ravel())[0]
     weights /= max(weights.sum(), 1)
     if weights.sum() < _LEAST_WEIGHT:
         return None, even
-    return replace(forest, weights=weights @ kinds), _filled_up(held_out @ weights, weights.sum())
+    return replace(forest, weights=weights @ kinds), _mixed_with_uniform(
+        held_out @ weights, weights.sum()
+    )
 
 
-def _filled_up(votes: Floats, weight: float) -> Floats:
+def _without_blanks(X: Floats) -> Floats:
+    """A blank counts as the largest finite value, which is still below a leaf's threshold."""
+    return np.fmin(X, np.finfo(np.float32).max, dtype=np.float32, order="C")
+
+
+def _mixed_with_uniform(votes: Floats, weight: float) -> Floats:
     """Single precision must not leave the chances short of 1, as the tails lie in that gap."""
     shares = votes + (1 - weight) * EVEN_SHARES
     return shares / shares.sum(axis=1, keepdims=True)
 
 
-class _Grower(NamedTuple):
+class _TreeFitter(NamedTuple):
     """Trees split on each value's place in its sorted column, so outliers draw no splits."""
 
     columns: Ints
@@ -145,14 +150,14 @@ class _Grower(NamedTuple):
     bins: Ints
 
     @classmethod
-    def of(cls, X: Floats, ranks: Floats, bins: Ints) -> "_Grower":
+    def of(cls, X: Floats, ranks: Floats, bins: Ints) -> "_TreeFitter":
         waves, columns = np.cos(np.pi * np.outer(ranks, _WAVES)) / _WAVES, np.arange(X.shape[1])
         if X.shape[1] > _MOST_FEATURES:
             is_high = np.nan_to_num(X) > np.median(np.nan_to_num(X[:: 1 + len(X) // 500]), axis=0)
             links = (waves - waves.mean(axis=0)).T.astype(np.float32) @ is_high
             strongest = np.argsort(-(links**2).sum(axis=0))
             columns = np.union1d(columns[:_COARSE_FEATURES], strongest[:_MOST_FEATURES])
-        cells = np.fmin(X[:, columns].T, np.finfo(np.float32).max, dtype=np.float32)
+        cells = _without_blanks(X[:, columns].T)
         ordered = np.sort(cells)
         places = np.column_stack(list(map(np.searchsorted, ordered, cells)))
         return cls(columns, ordered, places.astype(np.float32), waves, bins)

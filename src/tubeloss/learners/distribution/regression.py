@@ -13,7 +13,7 @@ from scipy.special import expit
 from tubeloss.data.folds import Folds
 from tubeloss.data.rows import Rows, sample_of
 from tubeloss.learners.additive import Additive, additive_basis
-from tubeloss.learners.crossfit import PointPredictor
+from tubeloss.learners.crossfit import PointPredictor, is_progress
 from tubeloss.learners.objectives import Gradient, Objective
 from tubeloss.learners.ridge import best_penalty
 from tubeloss.learners.target_encoding import TargetEncoding, fit_target_encoding
@@ -51,9 +51,8 @@ class Deviance:
         def gradient(output: Floats) -> tuple[Floats, Floats]:
             mean = _inverse(self.link, offset + output)
             slope = 1 - y / mean if self.link == "log" else mean - y
-            return weight * slope, weight * (
-                mean * (1 - mean) + 1e-3 if self.link == "logit" else 1
-            )
+            curvature = mean * (1 - mean) + 1e-3 if self.link == "logit" else 1
+            return weight * slope, weight * curvature
 
         return gradient
 
@@ -106,12 +105,13 @@ def fit_regression(
         return Regression(link, intercept, None, None, None), _inverse(link, loss.offset)
     encoding, rows = fit_target_encoding(rows, folds, fold_groups, rng)
     additive, output = _fit_additive(loss, rows, folds, rng)
-    gains = loss.losses(0 * output, everything) - loss.losses(output, everything)
-    is_kept = gains.mean() > evidence * gains.std() / np.sqrt(len(gains))
+    before, after = (loss.losses(each, everything) for each in (0 * output, output))
+    is_kept = is_progress(before, after, evidence)
     loss.offset += output[:, 0] * is_kept
-    # A mean that errs in no additive way is taken to be right, which saves most fits the trees.
-    is_open = is_kept or link != "identity"
-    forest, output = trees(rows, loss, folds) if trees and is_open else (None, 0 * output)
+    # If the additive model finds no error in a mean, the trees are skipped, which saves most fits
+    # time.
+    needs_trees = is_kept or link != "identity"
+    forest, output = trees(rows, loss, folds) if trees and needs_trees else (None, 0 * output)
     model = Regression(
         link, intercept, encoding, additive if is_kept else None, forest if output.any() else None
     )
@@ -149,13 +149,9 @@ def _fit_additive(
     parts = [(design[held] * curvature[held]).T @ design[held] for held in is_held[index].T]
     system = sum(parts) + np.diag(penalty + 1e-9)
     for held, part in zip(is_held[index].T, parts, strict=True):
-        by_fold.append(
-            beta
-            - scipy.linalg.cho_solve(
-                scipy.linalg.cho_factor(system - part),
-                slope[:, 0] * ~held @ design + penalty * beta,
-            )
-        )
+        training_slope = slope[:, 0] * ~held @ design + penalty * beta
+        factor = scipy.linalg.cho_factor(system - part)
+        by_fold.append(beta - scipy.linalg.cho_solve(factor, training_slope))
     coefficients = np.column_stack(by_fold)
     output = Workers().map_rows(lambda X: basis.features(X) @ coefficients, rows.X)[is_held]
     return replace(basis, coefficients=coefficients.mean(axis=1)), output[:, None]

@@ -11,8 +11,8 @@ from scipy.special import ndtr, ndtri
 
 from tubeloss.data.rows import Rows
 from tubeloss.data.target_values import TargetValues
+from tubeloss.learners.base import as_features
 from tubeloss.learners.distribution.heaps import Heap, fit_heaps
-from tubeloss.learners.distribution.model import joined
 from tubeloss.learners.distribution.rank_forest import (
     BIN_EDGES,
     EVEN_SHARES,
@@ -36,10 +36,10 @@ _LEAST_SHARE = 1e-12
 @stored("shape")
 @dataclass(frozen=True)
 class Shape:
-    """``shares`` of the errors lie under the signed ``scores``.
+    """The distribution of the errors: ``shares`` of them lie under the signed ``scores``.
 
-    With a ``mass``, these describe the other values, in units of their expected size. A target
-    that moves in steps of ``step`` stands for the half step to either side.
+    With a point ``mass``, these describe the other values, in units of their expected size. If the
+    target moves in steps of ``step``, each value stands for the half step to either side.
     """
 
     scores: Floats
@@ -54,7 +54,7 @@ class Shape:
         require(is_whole and _SLOPE_KNOTS < self.scores.size < 1000, "a distribution's shape")
 
     def distributions(self, X: Floats, bands: Bands) -> Distributions:
-        inputs = _with_bands(X, bands) if self.forest or self.heaps else X
+        inputs = _shape_features(X, bands) if self.forest or self.heaps else X
         bins = self.forest.predict(inputs) if self.forest else None
         return self.assembled(bands, bins, [heap.chance.predict(inputs) for heap in self.heaps])
 
@@ -62,7 +62,7 @@ class Shape:
         """``bins`` is the forest's answer, and ``chances`` are those of the heaps."""
         spread = ((self.shares - BIN_EDGES[:-1, None]) / EVEN_SHARES[:, None]).clip(0, 1)
         shares = self.shares[None] if bins is None else bins @ spread
-        values = self._ruler(bands).values_at(self.scores)
+        values = self._score_bands(bands).values_at(self.scores)
         for heap, chance in zip(self.heaps, chances, strict=True):
             values, shares = heap.added(values, shares, chance)
         if self.mass is not None:
@@ -78,9 +78,9 @@ class Shape:
     def scores_of(self, y: Floats, bands: Bands) -> Floats:
         if self.mass is not None:
             y = y - np.clip(y - self.mass, -self.step / 2, self.step / 2)
-        return self._ruler(bands).signed_scores(y)
+        return self._score_bands(bands).signed_scores(y)
 
-    def _ruler(self, bands: Bands) -> Bands:
+    def _score_bands(self, bands: Bands) -> Bands:
         """Return the bands in which scores are measured."""
         if self.mass is None:
             rounding = np.full(len(bands.pivot), self.step / np.sqrt(12))
@@ -101,7 +101,7 @@ def fit_shape(
 ) -> tuple[Shape, Distributions]:
     """Learn from held-out bands in the target's units, and return their distributions too."""
     y, rng = rows.y, np.random.default_rng(0)
-    rows = rows.with_numbers(_with_bands(rows.X, bands))
+    rows = rows.with_numbers(_shape_features(rows.X, bands))
     mass = _mass_of_bands(y, bands)
     if mass is not None:
         is_counted = (y != mass) & (is_counted | ~(is_counted & (y != mass)).any())
@@ -148,10 +148,10 @@ def _with_far_ends(values: Floats, deviates: Floats) -> Distributions:
     )
 
 
-def _with_bands(X: Floats, bands: Bands) -> Floats:
+def _shape_features(X: Floats, bands: Bands) -> Floats:
     halves = bands.below[:, 0], bands.above[:, 0]
     lean = (halves[1] - halves[0]) / (sum(halves) + 1e-300)
     columns = [bands.pivot, bands.spread, lean, (bands.mean - bands.pivot) / bands.spread]
     if bands.chance is not None and bands.size is not None:
         columns += [bands.size, bands.pivot / bands.size]
-    return joined(X, columns)
+    return np.hstack([as_features(columns), X])

@@ -21,7 +21,7 @@ from tubeloss.storage.records import require, stored
 _OUTER_MISS = 0.005
 _FEWEST_ROWS = 50
 _MOST_ROWS = 10_000
-# The fit is held to the tube's own proportions as if by this many rows.
+# A ridge penalty, as a number of rows, toward tails that are proportional to the tube's width.
 _RIDGE = 30.0
 # An outer bound passes the most extreme training target by at most this share of the tube's width.
 _PAST_EXTREME = 0.1
@@ -31,8 +31,9 @@ _LEAST_WIDTHS = 0.02
 @stored("tails")
 @dataclass(frozen=True)
 class Tails:
-    """``stretch`` takes the raw tube to its level. Without ``slopes``, it is the only knot.
+    """A quantile regression for an outer knot on each side of the tube.
 
+    ``stretch`` scales the raw tube to its level; without ``slopes``, that is the only knot.
     ``slopes`` has a row for each side, and ``extremes`` holds the lowest and highest target.
     """
 

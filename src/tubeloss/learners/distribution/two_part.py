@@ -49,7 +49,7 @@ class Mixture(NamedTuple):
         return self.mass + np.where(is_mass, 0, self.size * draw)
 
     def bounds(self, level: Any) -> Floats:
-        """Each side gets half of the misses, and also those that the mass leaves the other."""
+        """Return equal-tailed bounds. Misses that one side cannot use go to the other."""
         miss = 1 - level
         under = self.chance * np.mean(self.shape < 0)
         below, above = (
@@ -59,7 +59,7 @@ class Mixture(NamedTuple):
         return np.array([self.quantile(miss - above), self.quantile(1 - miss + below)])
 
     def bands(self) -> Bands:
-        """On ties, calibration alone would cover the level by giving up on the risky rows."""
+        """Return bands with ``at_least`` set, or calibration would cover only the safe rows."""
         pivot, (lower, upper) = self.quantile(0.5), self.bounds(_KNOT_LEVELS[:, None])
         below, above = (
             np.maximum.accumulate(np.maximum(distance, 0)).T

@@ -6,11 +6,12 @@ from itertools import cycle
 
 import numpy as np
 
-from tubeloss.learners.kernel.design import Design, chunks
+from tubeloss.learners.crossfit import is_progress
+from tubeloss.learners.kernel.design import Design
 from tubeloss.maths.checks import Floats, Ints, Mask
-from tubeloss.threads import Workers
+from tubeloss.threads import Workers, chunks
 
-# The steps shrink to zero: a gradient made of signs never settles by itself.
+# The step size decays to zero, as a piecewise-constant gradient never vanishes by itself.
 _STEPS, _SETTLING_STEPS = 40, 12
 # On a large table each step reads one batch.
 _BATCH_ROWS, _MOST_BATCHES = 8000, 10
@@ -60,14 +61,13 @@ class Descent:
     def best(self, penalty: float | None, is_held: Mask, workers: Workers) -> tuple[Floats, Floats]:
         """Return the change of coefficients, (features, bounds), and the held-out bounds.
 
-        With no ``penalty``, each weaker one must gain more than luck, beginning from no move.
+        With no ``penalty``, each weaker one must do significantly better, starting from no move.
         """
         fits = self._descend([penalty] if penalty else _PENALTIES, is_held, workers)
-        still = np.zeros((len(self.start), len(self.spectrum))), self.start.T
-        best = fits[0] if penalty else still
+        no_move = np.zeros((len(self.start), len(self.spectrum))), self.start.T
+        best = fits[0] if penalty else no_move
         for fit in fits:
-            gains = self._losses(best[1]) - self._losses(fit[1])
-            if gains.mean() > gains.std() / np.sqrt(len(gains)):
+            if is_progress(self._losses(best[1]), self._losses(fit[1]), evidence=1.0):
                 best = fit
         moves, held_out = best
         return (moves @ self.axes).T * self.width, held_out.astype(float) * self.width
@@ -77,13 +77,13 @@ class Descent:
     ) -> list[tuple[Floats, Floats]]:
         """Return the moves and the held-out bounds for each strength of the penalty."""
         counted = self.weight * ~is_held.T
-        # A bound in a thin tail has a noisy gradient, and is held the harder for it.
-        holds = np.outer(self.tails / self.density, strengths)[..., None, None]
-        penalty = holds * (np.arange(len(self.spectrum)) > 0)
+        # A bound in a thin tail has a noisy gradient, so it gets a stronger penalty.
+        by_bound = np.outer(self.tails / self.density, strengths)[..., None, None]
+        penalty = by_bound * (np.arange(len(self.spectrum)) > 0)
         curvature = np.multiply.outer(self.density, self.spectrum)[:, None, None] + penalty
         moves = np.zeros((len(self.start), len(strengths), len(counted), len(self.spectrum)))
 
-        def pull(rows: Ints, change: Floats) -> Floats:
+        def gradient_of(rows: Ints, change: Floats) -> Floats:
             features = self.features[rows]
             slopes = self.slopes(self.y[rows], self._bounds(change, features, rows))
             return _product(slopes * counted[:, rows], features)
@@ -101,8 +101,10 @@ class Descent:
             count = min(len(batches), 1 if step < _STEPS - _SETTLING_STEPS else 2)
             batch = np.concatenate([next(turns) for _ in range(count)])
             parts = (batch[chunk] for chunk in chunks(len(batch), _CHUNK_ROWS))
-            pulls = np.sum(workers.map(partial(pull, change=change), parts), axis=0, dtype=float)
-            gradient = _product(pulls, self.axes.T) * n_rows / len(batch) + penalty * moves
+            sums = np.sum(
+                workers.map(partial(gradient_of, change=change), parts), axis=0, dtype=float
+            )
+            gradient = _product(sums, self.axes.T) * n_rows / len(batch) + penalty * moves
             moves -= 0.6 * (1 - step / _STEPS) * gradient / curvature
             change = _product(moves, self.axes).astype(np.float32)
         bounds = workers.map_rows(held_out, np.arange(n_rows), _CHUNK_ROWS)

@@ -9,12 +9,12 @@ import numpy as np
 import scipy
 from numpy.typing import NDArray
 
-from tubeloss.maths.checks import Floats, Ints, Mask
-from tubeloss.threads import Workers
+from tubeloss.learners.ridge import HUBER_PASSES, add_jitter, newton_steps, weighted_gram
+from tubeloss.maths.checks import Floats, Mask
+from tubeloss.threads import Workers, chunks
 
 _CHUNK_ROWS = 512
-# Each pass moves most of the remaining way from least squares to the robust fit.
-_PASSES = 6
+_GRAM_ROWS = 1024
 
 
 @dataclass(frozen=True)
@@ -45,24 +45,31 @@ class Design:
             features[rows] = features_of(X[rows])
 
         workers.map(fill, chunks(len(X), _CHUNK_ROWS))
-        grams = workers.map(partial(_gram, features, weight), map(np.flatnonzero, is_held.T))
+        gram = partial(weighted_gram, features, weight, chunk=_GRAM_ROWS)
+        grams = workers.map(gram, map(np.flatnonzero, is_held.T))
         return cls(features, weight, is_held, grams)
 
     def gram(self, weight: Floats) -> Floats:
         """Return the Gram matrix of all rows under larger weights, quickly if few differ."""
         extra = np.maximum(weight - self.weight, 0)
-        return sum(self.grams, _gram(self.features, extra, np.flatnonzero(extra)))
+        return sum(
+            self.grams, weighted_gram(self.features, extra, np.flatnonzero(extra), _GRAM_ROWS)
+        )
 
     def huber_ridge(self, y: Floats, penalty: Floats, workers: Workers) -> tuple[Floats, Floats]:
-        """Return a column of coefficients for each fold, and the held-out predictions."""
+        """Return a column of coefficients for each fold, and the held-out predictions.
+
+        This is `ridge.huber_ridge` for features too large to read twice a pass in double precision.
+        It works on chunks in threads, and takes Huber's threshold from the pass before.
+        """
         system = sum(self.grams, penalty)
-        system.flat[:: len(system) + 1] += 1e-12 * system.diagonal().max()
+        add_jitter(system)
         factors = [
-            scipy.linalg.cho_factor((system - own).T, overwrite_a=True) for own in self.grams
+            scipy.linalg.cho_factor((system - own).T, overwrite_a=True)[0] for own in self.grams
         ]
         del system
         counted = (self.weight[:, None] * ~self.is_held).astype(np.float32)
-        coefficients, bend = np.zeros((len(penalty), len(factors))), np.inf
+        coefficients, threshold = np.zeros((len(penalty), len(factors))), np.inf
         held_out, parts = np.zeros(len(y)), chunks(len(y), _CHUNK_ROWS)
 
         def predict(rows: slice, single: Floats) -> Floats:
@@ -70,33 +77,20 @@ class Design:
             held_out[rows] = fitted[self.is_held[rows]]
             return fitted
 
-        def pull(rows: slice, single: Floats, bend: float) -> Floats:
-            residual = np.clip(y[rows, None] - predict(rows, single), -bend, bend)
+        def slope_of(rows: slice, single: Floats, threshold: float) -> Floats:
+            residual = np.clip(y[rows, None] - predict(rows, single), -threshold, threshold)
             return (residual.astype(np.float32) * counted[rows]).T @ self.features[rows]
 
-        for step in range(_PASSES):
+        # The first pass is least squares, whose errors set Huber's threshold. Later thresholds lag
+        # by one pass, which saves reading the features twice.
+        for step in range(HUBER_PASSES):
             single = coefficients.astype(np.float32)
-            if step == 1:  # The first pass was least squares, whose errors set Huber's bend.
+            if step == 1:
                 workers.map(partial(predict, single=single), parts)
-            if step:  # Later bends lag by one step, which saves reading the features twice.
-                bend = float(np.average(np.abs(y - held_out), weights=self.weight))
-            pulls = workers.map(partial(pull, single=single, bend=bend), parts)
-            slopes = np.sum(pulls, axis=0, dtype=float) - coefficients.T @ penalty
-            for fold, factor in enumerate(factors):
-                coefficients[:, fold] += scipy.linalg.cho_solve(
-                    factor, slopes[fold], check_finite=False
-                )
+            if step:
+                threshold = float(np.average(np.abs(y - held_out), weights=self.weight))
+            sums = workers.map(partial(slope_of, single=single, threshold=threshold), parts)
+            slopes = np.sum(sums, axis=0, dtype=float) - coefficients.T @ penalty
+            coefficients += newton_steps(factors, slopes.T)
         workers.map(partial(predict, single=coefficients.astype(np.float32)), parts)
         return coefficients, held_out
-
-
-def chunks(count: int, size: int) -> list[slice]:
-    return [slice(start, start + size) for start in range(0, count, size)]
-
-
-def _gram(features: Floats, weight: Floats, rows: Ints) -> Floats:
-    gram = np.zeros((features.shape[1], features.shape[1]))
-    for chunk in chunks(len(rows), 2 * _CHUNK_ROWS):
-        weighted = features[rows[chunk]] * np.sqrt(weight[rows[chunk]])[:, None]
-        gram += weighted.T @ weighted
-    return gram

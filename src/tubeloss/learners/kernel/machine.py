@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 _RIDGE_FOLDS = 10
 _BOUND_FOLDS = 5
-# From this many rows, fitting two constants no longer flatters them.
+# From this many rows, two fitted constants no longer overfit enough to need folds.
 _FEW_ROWS = 4000
 _PILOT_ROWS = 10_000
 # Floors, as shares of the typical size, because a linear fit of a size can cross zero.

@@ -20,10 +20,10 @@ from tubeloss.maths.shift import ConstantTube, constant_tube
 from tubeloss.torch import TubeLoss, middle_and_reach, ordered_bounds
 
 _THINNEST = 0.1
-# With this many held-out rows, half of their stretch (in logs) is believed.
-_ROWS_TO_VOUCH = 100
-# How hard the halves pull on the shared layers, beside the centre.
-_TUBE_PULL = 0.3
+# With this many held-out rows, the log of the stretch fitted on them is shrunk by half.
+_STRETCH_PRIOR_ROWS = 100
+# The weight of the Tube loss, where the centre's loss has 1.
+_TUBE_WEIGHT = 0.3
 
 
 class Batch(NamedTuple):
@@ -35,7 +35,7 @@ class Batch(NamedTuple):
 
 
 class IntervalNetwork(nn.Module, ABC):
-    """A body, and a reading of its outputs. Every tensor of its state has a row a member."""
+    """A body, and the meaning of its outputs. Each tensor of its state has a row a member."""
 
     kinds: ClassVar[dict[str, type["IntervalNetwork"]]] = {}
     kind: ClassVar[str]
@@ -73,7 +73,7 @@ class IntervalNetwork(nn.Module, ABC):
     def score(self, batch: Batch) -> Tensor:
         """Judge each member on held-out rows; lower is better.
 
-        The Tube loss jumps at the split point and cannot judge. This stretches the tube to
+        The Tube loss jumps at the split point, so it cannot be used. This stretches the tube to
         the level, and takes the mean of its width and its interval score.
         """
         lower, split, upper, _ = self.tube(batch.x)
@@ -83,7 +83,7 @@ class IntervalNetwork(nn.Module, ABC):
         scores = (distance / half).where(batch.weight > 0, torch.nan)
         stretch = scores.nanquantile(self.settings.level, dim=1, keepdim=True).nan_to_num(1.0)
         # A stretch fitted on few rows would hide an overfitted, thin tube.
-        stretch = stretch ** (batch.y.shape[1] / (batch.y.shape[1] + _ROWS_TO_VOUCH))
+        stretch = stretch ** (batch.y.shape[1] / (batch.y.shape[1] + _STRETCH_PRIOR_ROWS))
         miss = (distance - stretch * half).clamp_min(0)
         return ((stretch * width + miss / (1 - self.settings.level)) * batch.weight).mean(dim=1)
 
@@ -175,7 +175,7 @@ class CentredNetwork(IntervalNetwork, kind="centred"):
         outputs, start, y, weight = (
             values.numpy(force=True) for values in (raw, self.start, batch.y, batch.weight)
         )
-        gradient = output_gradient(outputs, start, y, weight, self.settings, _TUBE_PULL)
+        gradient = output_gradient(outputs, start, y, weight, self.settings, _TUBE_WEIGHT)
         raw.backward(torch.from_numpy(gradient).to(raw.device))
 
     def tube(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:

@@ -50,8 +50,11 @@ class SequenceBody(nn.Module):
         super().__init__()
         self.shape = shape
         self.patch = -(-shape.lags // _LONGEST_SEQUENCE)
-        readers = {"lstm": nn.LSTM, "gru": nn.GRU, "tcn": _CausalConvolutions}
-        self.reader = readers[shape.body](self.patch, _HIDDEN, batch_first=True)
+        if shape.body == "tcn":
+            self.reader: nn.Module = _CausalConvolutions(self.patch, _HIDDEN)
+        else:
+            recurrent = {"lstm": nn.LSTM, "gru": nn.GRU}[shape.body]
+            self.reader = recurrent(self.patch, _HIDDEN, batch_first=True)
         self.to_steps = nn.Linear(_HIDDEN, shape.h * _STEP_HIDDEN)
         self.from_features = nn.Linear(shape.step_features, _STEP_HIDDEN)
         self.last = nn.Linear(_STEP_HIDDEN, outputs)
@@ -70,7 +73,7 @@ class SequenceBody(nn.Module):
 class _CausalConvolutions(nn.Module):
     """A temporal convolutional network, called as torch's recurrent layers are."""
 
-    def __init__(self, inputs: int, hidden: int, batch_first: bool) -> None:
+    def __init__(self, inputs: int, hidden: int) -> None:
         super().__init__()
         self.first = nn.Conv1d(inputs, hidden, 1)
         self.layers = nn.ModuleList(nn.Conv1d(hidden, hidden, 3, dilation=d) for d in (1, 3, 9))

@@ -35,7 +35,7 @@ class Schedule:
 class Examples(NamedTuple):
     """All rows, with one target or several each.
 
-    ``typical`` is the weight with outliers at zero, for what outliers would mislead.
+    ``typical`` is the weight with outliers at zero, for early stopping and the constants.
     """
 
     x: Floats
@@ -64,9 +64,8 @@ def plain_torch(threads: int) -> Iterator[None]:
     try:
         with ExitStack() as stack:
             stack.enter_context(torch.inference_mode(False))
-            if (
-                torch.get_default_device().type != "cpu"
-            ):  # This slows every call, so only if needed.
+            # A device context slows every torch call, so it is entered only if needed.
+            if torch.get_default_device().type != "cpu":
                 stack.enter_context(torch.device("cpu"))
             for device in filter(torch.is_autocast_enabled, ["cpu", "cuda"]):
                 stack.enter_context(torch.autocast(device, enabled=False))
@@ -87,7 +86,7 @@ def train(
 ) -> dict[str, Floats]:
     """Return the state of ``network``, each member as it was at its best on its held-out rows.
 
-    What is judged and kept is a running average of the weights. The first tube competes too.
+    A moving average of the weights is scored and kept. The untrained network is a candidate too.
     """
     x, y, weight, typical = (
         torch.tensor(values, dtype=torch.float32, device=device) for values in examples
@@ -102,7 +101,7 @@ def train(
         for side in zip(*splits, strict=True)
     )
     network.to(device)
-    best = _Best(network)
+    best = _EarlyStopping(network)
     live, averaged = list(network.parameters()), list(best.averaged.parameters())
     optimiser = torch.optim.AdamW(
         live, schedule.learning_rate, (0.9, 0.99), weight_decay=schedule.weight_decay, fused=True
@@ -115,7 +114,9 @@ def train(
         steps = range(first, min(first + stride, schedule.steps))
         order = _batches([rows for rows, _ in splits], len(steps), schedule.batch_size, rng)
         for step, index in zip(steps, order.to(device), strict=True):
-            optimiser.param_groups[0]["lr"] = schedule.learning_rate * _pace(step / schedule.steps)
+            optimiser.param_groups[0]["lr"] = schedule.learning_rate * _warm_up_and_cosine(
+                step / schedule.steps
+            )
             optimiser.zero_grad()
             network.backward(batch(index, weight))
             optimiser.step()
@@ -126,7 +127,7 @@ def train(
     return {name: values.cpu().numpy() for name, values in best.state.items()}
 
 
-class _Best:
+class _EarlyStopping:
     def __init__(self, network: IntervalNetwork) -> None:
         self.averaged = copy.deepcopy(network)
         self.state = copy.deepcopy(network.state_dict())
@@ -150,7 +151,7 @@ class _Best:
         return self.checks_since_progress
 
 
-def _pace(progress: float) -> float:
+def _warm_up_and_cosine(progress: float) -> float:
     return min(1.0, 0.1 + progress / _WARM_UP) * (1 + math.cos(math.pi * progress)) / 2
 
 

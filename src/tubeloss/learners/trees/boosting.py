@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tubeloss.data.rows import new_seed, sample_of
+from tubeloss.learners.crossfit import is_progress
 from tubeloss.learners.objectives import Objective
 from tubeloss.learners.plans import Boosting
 from tubeloss.learners.trees.forest import Forest
@@ -70,16 +71,6 @@ def boost(
     return Forest(texts, objective.outputs, columns or None), best_output
 
 
-def is_progress(before: Floats, after: Floats, evidence: float, least_gain: float = 0.0) -> bool:
-    """Say whether rows' losses fell by so many standard errors, and by this share of their mean.
-
-    A gain that luck explains would flatter the held-out rows, and so cost coverage.
-    """
-    gains = before - after
-    luck = evidence * gains.std() / np.sqrt(len(gains))
-    return bool(gains.mean() > max(luck, least_gain * before.mean()))
-
-
 @dataclass
 class _Fold:
     """A booster and its held-out rows."""
@@ -96,10 +87,8 @@ class _Fold:
         configure_thread(self.threads)
         for _ in range(rounds):
             self.booster.update(fobj=self.gradient)
-        start, self.rounds = (
-            self.rounds,
-            min(self.rounds + rounds, self.booster.current_iteration()),
-        )
+        start = self.rounds
+        self.rounds = min(start + rounds, self.booster.current_iteration())
         if self.rounds == start:
             return np.zeros((len(self.held_X), self.job.params["num_class"]))
         span = {"start_iteration": start, "num_iteration": self.rounds - start}
@@ -144,7 +133,7 @@ def _with_screened_columns(
 ) -> list[Job]:
     """Give each fold the columns that a few coarse trees gain most from.
 
-    Each fold chooses on its own training rows: among many columns, some fit any rows by luck.
+    Each fold chooses on its own training rows: among many columns, some fit any rows by chance.
     """
     coarse = {"max_bin": 15, "learning_rate": 0.3, "feature_fraction": 1.0}
     coarse |= {"num_leaves": min(plan.leaves, 16), "bin_construct_sample_cnt": 1000}

@@ -1,4 +1,4 @@
-"""The calls into LightGBM, with its traps kept in one place."""
+"""Every call into LightGBM, so that the workarounds it needs stand in one place."""
 
 import re
 from typing import Any, NamedTuple, TypeAlias

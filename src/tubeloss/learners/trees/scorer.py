@@ -164,10 +164,8 @@ def _as_bit_masks(trees: Trees) -> tuple[_Splits, Floats]:
         t = np.flatnonzero(is_split[:, i])
         first[t, left[t, i]] = first[t, i]
         first[t, right[t, i]] = first[t, i] + size[t, left[t, i]]
-    leaf_values, (t, leaf) = (
-        np.zeros((count, width)),
-        np.nonzero(np.arange(width) < leaves[:, None]),
-    )
+    leaf_values = np.zeros((count, width))
+    t, leaf = np.nonzero(np.arange(width) < leaves[:, None])
     leaf_values[t, first[t, ~leaf]] = trees.leaf_value
 
     tree, split = np.nonzero(is_split)
@@ -175,6 +173,5 @@ def _as_bit_masks(trees: Trees) -> tuple[_Splits, Floats]:
     cleared = ((1 << on_left.astype(np.uint64)) - 1) << start.astype(np.uint64)
     kept = (~cleared).astype(np.min_scalar_type(2**width - 1))
     words = np.cumsum(trees.word_count) - trees.word_count, trees.word_count
-    return _Splits(
-        tree, trees.split_feature, trees.threshold, trees.decision_type, *words, kept
-    ), leaf_values
+    splits = _Splits(tree, trees.split_feature, trees.threshold, trees.decision_type, *words, kept)
+    return splits, leaf_values

@@ -65,10 +65,8 @@ class Trees(NamedTuple):
         require(np.isfinite(self.leaf_value).all() and not np.isnan(self.threshold).any(), "a tree")
         # Every node but the root is the child of exactly one earlier split, so no walk can loop.
         tree = np.repeat(np.arange(len(splits)), splits)
-        first, children = (
-            (np.cumsum(splits) - splits)[tree],
-            np.array([self.left_child, self.right_child]),
-        )
+        first = (np.cumsum(splits) - splits)[tree]
+        children = np.array([self.left_child, self.right_child])
         is_later = (children > np.arange(len(tree)) - first) & (children < splits[tree])
         is_leaf = (children < 0) & (~children <= splits[tree])
         nodes = 2 * first + np.where(is_leaf, splits[tree] - 1 + ~children, children - 1)
@@ -85,10 +83,8 @@ class Trees(NamedTuple):
             "feature_names=" + " ".join(f"x{i}" for i in range(n_features)),
             "feature_infos=" + " ".join(["none"] * n_features),
         ]
-        edges, word_edges = (
-            np.r_[0, np.cumsum(self.leaves - 1)],
-            np.r_[0, np.cumsum(self.word_count)],
-        )
+        edges = np.r_[0, np.cumsum(self.leaves - 1)]
+        word_edges = np.r_[0, np.cumsum(self.word_count)]
         for i, (start, end) in enumerate(pairwise(edges)):
             tree = {key: getattr(self, key)[start:end] for key in self._fields[2:-2]}
             on_category = tree["decision_type"] & IS_CATEGORY > 0
