@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -122,22 +119,3 @@ def test_delta_lowers_coverage_by_twice_itself():
 def test_bad_setting_is_named(setting):
     with pytest.raises(ValueError, match=f"{next(iter(setting))} must"):
         KernelTubeRegressor(**setting).fit(*draw(30))
-
-
-def test_without_torch_only_the_network_fails_and_says_what_to_install():
-    script = """
-import sys
-class NoTorch:
-    def find_spec(self, name, *_):
-        if name == "torch":
-            raise ModuleNotFoundError(name=name)
-sys.meta_path.insert(0, NoTorch())
-import tubeloss
-X, y = [[i] for i in range(20)], [i % 7 for i in range(20)]
-for name in ["TubeRegressor", "KernelTubeRegressor", "NeuralTubeRegressor"]:
-    getattr(tubeloss, name)().fit(X, y)
-    print(name)
-"""
-    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert result.stdout.split() == ["TubeRegressor", "KernelTubeRegressor"]
-    assert result.stderr.endswith('pip install ".[torch]"\n')

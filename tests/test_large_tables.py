@@ -77,7 +77,7 @@ def test_a_table_holds_shrunken_means_however_its_rows_are_divided(seed, cut):
     y, weight = rng.normal(3, 1, 60), rng.uniform(0.5, 2, 60)
     tables = [Cross([Binning(-2, np.array([0.5, 2]), True), Binning(-1, np.ones(1), False)], 1.5)]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(crosses, "_BEND", 1e9)
+        patch.setattr(crosses, "_HUBER_THRESHOLD", 1e9)
         for part in (slice(cut), slice(cut, None)):
             tables = with_rows(tables, X[part], y[part], weight[part])
     keys = [np.nan_to_num(X[:, 0]), np.sign(np.nan_to_num(X[:, 1] - 1))]
@@ -86,9 +86,9 @@ def test_a_table_holds_shrunken_means_however_its_rows_are_divided(seed, cut):
         pd.Series(v * (X[:, 0] != 7)).groupby(keys).transform("sum").to_numpy()
         for v in (weight, weight * y)
     )
-    effect, doubt, _ = cross_output(tables, [tables[0].cells(X)]).T
+    effect, variance, _ = cross_output(tables, [tables[0].cells(X)]).T
     assert effect == pytest.approx(total / (mass + 1.5), rel=1e-4)
-    assert doubt == pytest.approx(1 / (mass + 1.5), rel=1e-4)
+    assert variance == pytest.approx(1 / (mass + 1.5), rel=1e-4)
 
 
 def test_a_full_table_keeps_its_commonest_cells(monkeypatch):

@@ -1,4 +1,4 @@
-"""Thread limits that a process is given, and forks."""
+"""Thread limits that a process is given, forks, and a missing PyTorch."""
 
 import os
 import subprocess
@@ -10,6 +10,21 @@ from threadpoolctl import threadpool_limits
 
 from tubeloss.threads import thread_count
 
+HIDE_TORCH = """
+import sys
+class NoTorch:
+    def find_spec(self, name, *_):
+        if name == "torch":
+            raise ModuleNotFoundError(name=name)
+sys.meta_path.insert(0, NoTorch())
+"""
+FIT_EACH = """
+import tubeloss
+X, y = [[i] for i in range(20)], [i % 7 for i in range(20)]
+for name in ["TubeRegressor", "KernelTubeRegressor", "NeuralTubeRegressor"]:
+    getattr(tubeloss, name)().fit(X, y)
+    print(name)
+"""
 FORK = """
 import os, signal, threading, numpy as np
 from tubeloss import TubeRegressor, threads
@@ -33,7 +48,7 @@ if (child := os.fork()) == 0:
     signal.alarm(60)
     os._exit(int(not (Slow().value and model.predict_interval(X).shape == (200, 2))))
 may_end.set()
-assert os.waitpid(child, 0)[1] == 0
+print(f"child:{os.waitpid(child, 0)[1]}")
 """
 
 
@@ -50,6 +65,18 @@ def test_a_joblib_worker_takes_its_share_of_the_cores():
         assert joblib.Parallel(2)([joblib.delayed(thread_count)(None)]) == [1]
 
 
+@pytest.fixture(scope="module")
+def fresh_process():
+    """One new interpreter serves both tests, as its imports take longer than they do."""
+    script = HIDE_TORCH + (FORK if hasattr(os, "fork") else "") + FIT_EACH
+    return subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+
+
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="Windows cannot fork.")
-def test_a_fork_while_another_thread_predicts():
-    subprocess.run([sys.executable, "-c", FORK], check=True)
+def test_a_fork_while_another_thread_predicts(fresh_process):
+    assert "child:0" in fresh_process.stdout.split(), fresh_process.stderr
+
+
+def test_without_torch_only_the_network_fails_and_says_what_to_install(fresh_process):
+    assert fresh_process.stdout.split()[-2:] == ["TubeRegressor", "KernelTubeRegressor"]
+    assert fresh_process.stderr.endswith('pip install ".[torch]"\n')

@@ -81,7 +81,7 @@ def test_compiles_as_one_graph():
 
 
 def test_examples():
-    assert doctest.testmod(tubeloss.torch) == (0, 1)
+    assert doctest.testmod(tubeloss.torch) == (0, 3)
     names = run_examples("docs/networks.md")
     lower, upper = names["intervals"].T
     assert tubeloss.metrics.coverage(names["y"][5000:], lower, upper) == pytest.approx(

@@ -7,12 +7,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from sklearn.base import clone
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import tubeloss
 from tests.altered_files import check_altered_files
 from tests.helpers import (
     NEW,
+    ROOT,
     check_raw_bounds_on_sinc,
     check_released_file,
     draw,
@@ -25,10 +27,12 @@ from tubeloss import NeuralTubeRegressor
 
 
 @parametrize_with_checks(
-    [NeuralTubeRegressor(max_steps=120)], expected_failed_checks=weights_are_not_copies
+    [NeuralTubeRegressor(max_steps=8)], expected_failed_checks=weights_are_not_copies
 )
 def test_scikit_learn_checks(estimator, check):
-    check(estimator)
+    # Only this check asks for a good fit. The others are of the interface.
+    needs_training = check.func.__name__ == "check_regressors_train"
+    check(clone(estimator).set_params(max_steps=120) if needs_training else estimator)
 
 
 @pytest.mark.parametrize("preset", ["default", "paper"])
@@ -85,12 +89,18 @@ def test_released_file_still_gives_its_intervals():
 
 
 def test_commands_work_and_never_load_lightgbm(houses, tmp_path):
-    pd.concat(houses, axis=1).to_csv(tmp_path / "t.csv", index=False)
-    for command in ["fit t.csv --target price -o m.tube --model neural", "predict m.tube t.csv"]:
-        python = [sys.executable, "-X", "importtime", "-m", "tubeloss", *command.split()]
-        result = subprocess.run(python, cwd=tmp_path, capture_output=True, text=True, check=True)
-        assert "lightgbm" not in result.stderr
-    assert len(result.stdout.splitlines()) == 401
+    pd.concat(houses, axis=1)[:100].to_csv(tmp_path / "t.csv", index=False)
+    script = """
+import sys
+from tubeloss.cli.app import app
+app(["predict", sys.argv[1], "t.csv", "-o", "old.csv"], standalone_mode=False)
+app("fit t.csv --target price -o m.tube --model neural".split(), standalone_mode=False)
+app("predict m.tube t.csv -o new.csv".split(), standalone_mode=False)
+assert "lightgbm" not in sys.modules
+"""
+    released = ROOT / "tests/released/neural.tube"
+    subprocess.run([sys.executable, "-c", script, released], cwd=tmp_path, check=True)
+    assert [len(pd.read_csv(tmp_path / name)) for name in ("old.csv", "new.csv")] == [100, 100]
 
 
 def test_altered_content_with_valid_checksums(tmp_path):
@@ -116,6 +126,16 @@ def double_by_default():
         torch.set_default_dtype(torch.float32)
 
 
+def short_fit_intervals():
+    model = NeuralTubeRegressor(max_steps=60, random_state=0)
+    return model.fit(*draw(200)).predict_interval(NEW[0])
+
+
+@pytest.fixture(scope="module")
+def usual_intervals():
+    return short_fit_intervals()
+
+
 @pytest.mark.parametrize(
     "state",
     [
@@ -125,7 +145,6 @@ def double_by_default():
         partial(torch.device, "meta"),
     ],
 )
-def test_the_caller_s_torch_settings_change_nothing(make, state):
-    expected = make(max_steps=60).fit(*draw(200)).predict_interval(NEW[0])
+def test_the_caller_s_torch_settings_change_nothing(usual_intervals, state):
     with state():
-        assert np.array_equal(make(max_steps=60).fit(*draw(200)).predict_interval(NEW[0]), expected)
+        assert np.array_equal(short_fit_intervals(), usual_intervals)

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 import tubeloss
 from tests.helpers import ROOT, measure, run_examples, run_shell_examples
 from tubeloss import TextPairTubeRegressor
+from tubeloss.cli.app import app
 from tubeloss.text import encoders
 from tubeloss.text.alignment import align
 from tubeloss.text.pairs import TextWarning, encode_pairs
@@ -242,16 +243,17 @@ def test_encoder_that_cannot_be_downloaded(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_real_encoder(tmp_path, monkeypatch):
+def test_real_encoder(tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     TRAIN.to_csv("rated.csv", index=False)
     NEW.to_csv("recent.csv", index=False)
 
     def run(command):
-        return subprocess.check_output([sys.executable, "-m", "tubeloss", *command.split()])
+        assert not app(command.split(), standalone_mode=False)
+        return capfd.readouterr().out
 
     NEW[:3].to_csv("candidates.csv", index=False)
-    assert run_shell_examples("docs/text.md", run)[1].count(b"\n") == 4
+    assert run_shell_examples("docs/text.md", run)[1].count("\n") == 4
     result = json.loads(run("evaluate pairs.tube recent.csv --json"))
     assert result["coverage"] > 0.86
     assert result["mean_width"] < 1.6
