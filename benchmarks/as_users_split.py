@@ -1,4 +1,4 @@
-"""Ten real tables, split by person or by date as their users would, for docs/benchmarks.md."""
+"""Ten real tables, split by person or by date as their users would."""
 
 import logging
 import warnings
@@ -92,7 +92,7 @@ def main():
     figures.loc["Mean"] = [*figures.iloc[:, :3].mean(), *figures.iloc[:, 3:].apply(geometric_mean)]
     labels = results.iloc[:, :2].assign(Rows=results["Rows"].map("{:,}".format))
     table = pd.concat([labels, figures.map("{:.2f}".format)], axis=1).fillna("")
-    fill("benchmarks.md", "as users split", markdown(table))
+    fill("tables.md", "as users split", markdown(table))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Compare the Dask fit with local ones, and write the table in docs/scaling-out.md."""
+"""Compare the Dask fit with local ones, and write the table in docs/benchmarks/scaling-out.md."""
 
 import json
 import resource

@@ -1,4 +1,4 @@
-"""Fit dated tables up to four dates each, test on the next tenth, and write docs/benchmarks.md."""
+"""Fit dated tables up to four dates each, and test each fit on the next tenth."""
 
 import argparse
 import logging
@@ -89,7 +89,7 @@ def main():
     tables = dated_tables(parser.parse_args().data)
     results = pd.DataFrame({name: compare(table, target) for name, table, target in tables}).T
     results.loc["Mean"] = [*results.mean().iloc[:-1], geometric_mean(results.iloc[:, -1])]
-    fill("benchmarks.md", "dated", markdown(results.map("{:.2f}".format)))
+    fill("tables.md", "dated", markdown(results.map("{:.2f}".format)))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Intervals at 99% from fits at 90%, against a quantile forest, for docs/benchmarks.md."""
+"""Intervals at 99% from fits at 90%, against a quantile forest, for docs/benchmarks/tables.md."""
 
 import argparse
 import warnings
@@ -40,7 +40,7 @@ def main():
     tables = [*read_tables(data / "tabular"), *read_tables(data / "everyday")]
     results = pd.DataFrame({name: compare(X, y) for name, X, y in tables}).T
     results.loc["Mean"] = [*results.mean().iloc[:-1], geometric_mean(results.iloc[:, -1])]
-    fill("benchmarks.md", "high level", markdown(results.map("{:.3f}".format)))
+    fill("tables.md", "high level", markdown(results.map("{:.3f}".format)))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""False alarms and power of `evaluate`'s verdict, by simulation, for docs/trust.md."""
+"""False alarms and power of `evaluate`'s verdict, by simulation."""
 
 import argparse
 
@@ -114,8 +114,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=300)
     runs = parser.parse_args().runs
-    fill("trust.md", "false alarms", means(RIGHT, right_model, runs))
-    fill("trust.md", "power", means(WRONG, wrong_model, runs))
+    fill("verdicts.md", "false alarms", means(RIGHT, right_model, runs))
+    fill("verdicts.md", "power", means(WRONG, wrong_model, runs))
 
 
 if __name__ == "__main__":

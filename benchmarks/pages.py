@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 DOCS = Path(__file__).parent.parent / "docs"
+FIGURES = DOCS / "figures"
 
 
 def geometric_mean(values):
@@ -38,7 +39,7 @@ def machine(*packages):
 
 def fill(page, section, text):
     """Replace what stands between a page's `<!-- section -->` and the next `<!-- end -->`."""
-    path = DOCS / page
+    path = DOCS / "benchmarks" / page
     pattern = re.compile(rf"(<!-- {section} -->\n).*?(<!-- end -->)", re.DOTALL)
     content, found = pattern.subn(lambda m: f"{m[1]}{text}\n{m[2]}", path.read_text("utf-8"))
     if not found:

@@ -1,4 +1,4 @@
-"""Score sums over steps and series on the ten tasks, for docs/forecast-benchmarks.md."""
+"""Score sums over steps and series on the ten tasks, for docs/benchmarks/forecasts.md."""
 
 import argparse
 import warnings
@@ -14,7 +14,7 @@ from benchmarks.panel_methods import fitted_tubeloss
 from benchmarks.panel_tasks import LEVEL, read_tasks, scales, split
 from benchmarks.protocol import measure
 
-PAGE = "forecast-benchmarks.md"
+PAGE = "forecasts.md"
 BOUNDS = [f"tube-{side}-{100 * LEVEL:g}" for side in ("lo", "hi")]
 TRIPS_CUTOFFS = [f"{year}-10-01" for year in range(2004, 2016)]
 LEAD_TIME, SERVICE = 3, 0.95

@@ -1,4 +1,4 @@
-"""Run tubeloss, Chronos-2 and mlforecast on ten tasks, for docs/forecast-benchmarks.md."""
+"""Run tubeloss, Chronos-2 and mlforecast on ten tasks, for docs/benchmarks/forecasts.md."""
 
 import argparse
 import warnings
@@ -11,7 +11,7 @@ from benchmarks.pages import fill, geometric_mean, machine, markdown
 from benchmarks.panel_methods import METHODS
 from benchmarks.panel_tasks import forecasts, read_tasks, scores, split
 
-PAGE, PEER = "forecast-benchmarks.md", "Chronos-2"
+PAGE, PEER = "forecasts.md", "Chronos-2"
 HELD_OUT = ["cheese", "groceries", "trips"]
 
 

@@ -1,4 +1,4 @@
-"""Run tubeloss and its peers on time series, and write docs/forecast-benchmarks.md."""
+"""Run tubeloss and its peers on time series, and write docs/benchmarks/forecasts.md."""
 
 import argparse
 import time
@@ -16,7 +16,7 @@ from benchmarks.protocol import THREADS, measure
 from benchmarks.series_methods import LEVEL, METHODS, OURS, TRAINING_SECONDS
 from tubeloss import TubeForecaster
 
-PAGE = "forecast-benchmarks.md"
+PAGE = "forecasts.md"
 # Seasons, then the test points, coverage and width of the T-LSTM in ltpritamanand/Tube_loss.
 SIX = {
     "electric": ([12], 116, 0.957, 18.136),

@@ -1,4 +1,4 @@
-"""Forecast many series in one process and on a local Dask cluster, for docs/forecasting.md."""
+"""Forecast many series in one process and on a local Dask cluster."""
 
 import argparse
 import json
@@ -99,7 +99,7 @@ def main():
                 "A worker's": f"{costs['worker']:,.0f}" if "workers" in options else "",
             }
     text = markdown(pd.DataFrame(table).T.rename_axis(f"{count:,} series"))
-    fill("forecasting.md", "cluster", f"{text}\n\n{machine('lightgbm', 'dask')}")
+    fill("scaling-out.md", "forecast cluster", f"{text}\n\n{machine('lightgbm', 'dask')}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Time `update` and `predict` by the length of the history, for docs/forecast-benchmarks.md."""
+"""Time `update` and `predict` by the length of the history, for docs/benchmarks/forecasts.md."""
 
 import time
 import warnings
@@ -48,7 +48,7 @@ def main():
     times = pd.DataFrame({case: trial(*case) for case in CASES}).T.stack().unstack(1)
     times.index = [f"`{call}`, {count} series" for count, call in times.index]
     table = times.rename(columns="{:,} points".format).map("{:,.0f}".format)
-    fill("forecast-benchmarks.md", "updates", f"{markdown(table)}\n\n{machine('lightgbm')}")
+    fill("forecasts.md", "updates", f"{markdown(table)}\n\n{machine('lightgbm')}")
 
 
 if __name__ == "__main__":

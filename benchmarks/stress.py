@@ -1,4 +1,4 @@
-"""Simulated tables that cross a kind of target, a trait and a size, and write docs/benchmarks.md.
+"""Simulated tables that cross a kind of target, a trait and a size.
 
 Each cell knows its true distribution, so its width can be set against the true interval's.
 """
@@ -117,7 +117,7 @@ def main():
     is_wrong = (results["coverage"] < LEVEL - 0.02) | (results["width"] > 2)
     table = text.mask(is_wrong, "**" + text + "**").unstack(sort=False).reset_index("rows")
     if sizes == list(SIZES):
-        fill("benchmarks.md", "stress", markdown(table.rename_axis(None)))
+        fill("tables.md", "stress", markdown(table.rename_axis(None)))
     else:
         print(markdown(table))
 

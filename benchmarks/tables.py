@@ -1,4 +1,4 @@
-"""Run tubeloss and six peers on the tables, and write docs/benchmarks.md."""
+"""Run tubeloss and six peers on the tables, and write docs/benchmarks/tables.md."""
 
 import argparse
 import logging
@@ -16,7 +16,7 @@ from benchmarks.protocol import measure, read_tables, splits, timed_bounds, unse
 from tubeloss.metrics import coverage_by_width
 
 METHODS = OURS | ABLATIONS | PEERS
-PAGE = "benchmarks.md"
+PAGE = "tables.md"
 FIFTHS = list(range(5))
 
 

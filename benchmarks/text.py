@@ -1,4 +1,4 @@
-"""Run the text-pair estimator and its baselines on the STS Benchmark, and write docs/text.md."""
+"""Run the text-pair estimator and its baselines on the STS Benchmark."""
 
 import argparse
 import time

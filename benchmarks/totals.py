@@ -1,4 +1,4 @@
-"""Totals of table rows by simulation, for docs/decision-benchmarks.md.
+"""Totals of table rows by simulation, for docs/benchmarks/decisions.md.
 
 Every run fits on new rows, as the model's own error decides a large total.
 """
@@ -101,7 +101,7 @@ def main():
         hits = pd.DataFrame([hit for seed in range(runs) for hit in one_run(make, seed)])
         results[name] = hits.groupby(0, sort=False)[1].mean().rename_axis(None)
         print(name, results[name].round(2).tolist(), flush=True)
-    fill("decision-benchmarks.md", "totals", markdown(pd.DataFrame(results).T.map("{:.2f}".format)))
+    fill("decisions.md", "totals", markdown(pd.DataFrame(results).T.map("{:.2f}".format)))
 
 
 if __name__ == "__main__":

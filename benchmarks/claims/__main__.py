@@ -1,4 +1,4 @@
-"""Rerun an experiment for each of the paper's claims, and write docs/claims.md."""
+"""Rerun an experiment for each of the paper's claims, and write docs/benchmarks/claims.md."""
 
 import argparse
 from pathlib import Path

@@ -4,7 +4,7 @@ import matplotlib.pyplot as plt
 
 from benchmarks.claims.methods import make
 from benchmarks.claims.synthetic import GRID, PAPER, draw
-from benchmarks.pages import DOCS
+from benchmarks.pages import FIGURES
 from benchmarks.protocol import measure
 
 
@@ -23,8 +23,8 @@ def draw_tubes(name, panels, noise, y_range, outliers=0.0):
         ax.set(title=f"{title}\n{summary}", xlabel="x", ylim=y_range)
         ax.spines[["top", "right"]].set_visible(False)
     axes[0].set_ylabel("y")
-    (DOCS / "figures").mkdir(exist_ok=True)
-    figure.savefig(DOCS / "figures" / f"{name}.png", dpi=90)
+    FIGURES.mkdir(exist_ok=True)
+    figure.savefig(FIGURES / f"{name}.png", dpi=90)
     plt.close(figure)
 
 

@@ -1,4 +1,4 @@
-"""Time every interface beside its peers, and write the tables in docs/speed.md."""
+"""Time every interface beside its peers, and write the tables in docs/benchmarks/speed.md."""
 
 import argparse
 import json

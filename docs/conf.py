@@ -1,0 +1,50 @@
+"""Sphinx's settings for the manual. Build it with `python3 run.py docs`."""
+
+import sys
+from importlib import import_module
+from unittest.mock import MagicMock
+
+import tubeloss
+
+project = "tubeloss"
+release = tubeloss.__version__
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+myst_heading_anchors = 3
+
+html_theme = "furo"
+html_title = f"tubeloss {release}"
+html_show_copyright = html_copy_source = False
+
+default_role = "py:obj"
+toc_object_entries_show_parents = "hide"
+napoleon_use_ivar = True
+napoleon_use_rtype = False
+autodoc_typehints = "none"
+autodoc_member_order = "groupwise"
+autodoc_default_options = {
+    "members": True,
+    "undoc-members": True,
+    # Everything that is inherited, except from these classes of other libraries.
+    "inherited-members": "BaseEstimator,RegressorMixin,_MetadataRequester,BaseException",
+}
+
+
+def skip_internals(app, what, name, member, skip, options):
+    """Leave out bare fields, which their class's docstring describes, and metadata routing."""
+    is_field = what != "module" and not (callable(member) or hasattr(member, "__get__"))
+    return skip or is_field or name.endswith("_request")
+
+
+def import_without_torch():
+    """torch is large, and crashes beside LightGBM on macOS, so a stand-in takes its place.
+
+    autodoc's own mocks fail on annotations such as `Tensor | None`.
+    """
+    sys.modules["torch"] = MagicMock(nn=MagicMock(Module=object))
+    import_module("tubeloss.torch")
+    del sys.modules["torch"]
+
+
+def setup(app):
+    import_without_torch()
+    app.connect("autodoc-skip-member", skip_internals)
