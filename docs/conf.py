@@ -6,6 +6,11 @@ from unittest.mock import MagicMock
 
 import tubeloss
 
+# These have no underscore because the plots, the reports or torch call them.
+FOR_OTHER_MODULES = ["bounds_name", "clusters_in_words", "errors_in_words", "extra_repr"]
+FOR_OTHER_MODULES += ["features_to_show", "most_uneven", "range_of", "weak_spots", "width_name"]
+FOR_OTHER_MODULES += ["with_short_slices"]
+
 project = "tubeloss"
 release = tubeloss.__version__
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
@@ -25,7 +30,8 @@ autodoc_default_options = {
     "members": True,
     "undoc-members": True,
     # Everything that is inherited, except from these classes of other libraries.
-    "inherited-members": "BaseEstimator,RegressorMixin,_MetadataRequester,BaseException",
+    "inherited-members": "BaseEstimator,RegressorMixin,_MetadataRequester,OSError,BaseException",
+    "exclude-members": ",".join(FOR_OTHER_MODULES),
 }
 
 
