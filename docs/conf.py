@@ -13,17 +13,19 @@ FOR_OTHER_MODULES += ["with_short_slices"]
 
 project = "tubeloss"
 release = tubeloss.__version__
-extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+extensions = ["myst_parser", "sphinx.ext.autodoc", "numpydoc"]
 myst_heading_anchors = 3
+smartquotes = False  # Quotes and dashes in settings must stay as they are typed.
 
 html_theme = "furo"
+html_static_path = html_css_files = ["wide.css"]
 html_title = f"tubeloss {release}"
 html_show_copyright = html_copy_source = False
 
 default_role = "py:obj"
 toc_object_entries_show_parents = "hide"
-napoleon_use_ivar = True
-napoleon_use_rtype = False
+# autodoc lists the members, so numpydoc need not.
+numpydoc_show_class_members = numpydoc_class_members_toctree = False
 autodoc_typehints = "none"
 autodoc_member_order = "groupwise"
 autodoc_default_options = {
