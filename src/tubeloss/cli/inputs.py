@@ -18,20 +18,19 @@ from tubeloss.maths.checks import first_few
 
 @contextmanager
 def opened(source: Source, model: Any = None) -> Iterator[Conventions]:
-    """Open a table. With a model, what held for its training file holds here too."""
+    """Open a table. With a model, its training file's --na values and formats apply too."""
     in_training = model.file_conventions_ if model else {}
-    with open_table(source.path, source.reading.encoding, source.reading.sheet) as table:
+    reading = source.reading
+    with open_table(source.path, reading.encoding, reading.sheet, reading.delimiter) as table:
         na: dict[str, list[str]] = {}
         for name, values in in_training.get("na", {}).items():
             with suppress(ValueError):  # This file need not have that column.
                 na[name and find_name(name, table.names)] = list(values)
-        for entry in source.reading.na or []:
+        for entry in reading.na or []:
             name, is_named, value = entry.rpartition("=")
             column = find_name(name, table.names) if is_named else EVERY_COLUMN
             na.setdefault(column, []).append(value.strip())
-        yield Conventions(
-            table, source.reading.decimal, source.reading.date_format, na, in_training
-        )
+        yield Conventions(table, reading.decimal, reading.date_format, na, in_training)
 
 
 @contextmanager

@@ -26,12 +26,22 @@ def _option(*names: str, **settings: Any) -> Any:
     return typer.Option(*names, rich_help_panel="Reading the table", **settings)
 
 
+def _delimiter(given: str | None) -> str | None:
+    character = (
+        {"tab": "\t", "\\t": "\t", "space": " "}.get(given.lower(), given) if given else given
+    )
+    if character is not None and (len(character) != 1 or character in '"\r\n'):
+        raise typer.BadParameter("give tab, space or one character other than a quotation mark.")
+    return character
+
+
 class Reading(NamedTuple):
-    """What a file can leave open. Each field is an option of every command that reads a table."""
+    """How to read a file. Each field is an option of every command that reads a table."""
 
     encoding: Annotated[str | None, _option(help="Text encoding, such as cp1251.")] = None
     delimiter: Annotated[
-        str | None, _option(help="The character between cells, such as ; or tab.")
+        str | None,
+        _option(help="What separates the cells: tab, space or any character.", callback=_delimiter),
     ] = None
     decimal: Annotated[DecimalMark | None, _option(help="Decimal mark.")] = None
     date_format: Annotated[str | None, _option(help="Format of dates, such as %d/%m/%Y.")] = None
@@ -55,7 +65,7 @@ class Source(NamedTuple):
         return "standard input" if self.path == Path("-") else self.path.name
 
     def beside(self, path: Path) -> "Source":
-        """Return another file, which is written as this one is."""
+        """Return another file of the same command, with the same encoding and formats."""
         return Source(path, self.reading._replace(na=None, sheet=None))
 
 

@@ -17,6 +17,7 @@ from tubeloss.maths.checks import first_few
 MOST_COLUMNS = 16_384
 LONGEST_CELL = 131_072
 HEAD_ROWS = 50
+_TITLE_ROWS = 6
 _NUMBER = re.compile(r"\W*\d[\d\W]*")
 MISSING = ["", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "Null", "null", "#N/A", "<NA>"]
 
@@ -28,8 +29,13 @@ class Cells:
     table: pa.Table
     rows: pd.Index
     headers: list[str]
-    # A sheet's columns that mix types, as they were typed.
+    # The original values of a sheet's columns that mix numbers, dates and text.
     mixed: dict[str, list[object]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame) -> "Cells":
+        table = pa.Table.from_pandas(frame, preserve_index=False)
+        return cls(table, frame.index, table.column_names)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -76,6 +82,7 @@ class Cells:
         return Cells(self.table.filter(filled), self.rows[filled], self.headers)
 
     def checked(self) -> "Cells":
+        """Refuse a cell that is over the limit."""
         for name, column in zip(self.table.column_names, self.table.columns, strict=True):
             if is_text(column) and (pc.max(pc.binary_length(column)).as_py() or 0) > LONGEST_CELL:
                 first = pc.index(pc.greater(pc.utf8_length(column), LONGEST_CELL), True).as_py()
@@ -102,6 +109,8 @@ def find_name(name: str, names: Sequence[str], what: str = "column") -> str:
     close = alike or get_close_matches(name, names, n=1) or (longer if len(longer) == 1 else [])
     listed = first_few(map(repr, names), 10)
     hint = f"Did you mean {close[0]!r}?" if close else f"It has {listed}."
+    if what == "column" and len(names) == 1:
+        hint = f"Its only column is {listed}. If that should be several, give --delimiter."
     raise ValueError(f"The table has no {what} {name!r}. {hint}")
 
 
@@ -119,7 +128,12 @@ def header_row(label: str, rows: list[list[str]]) -> int:
     fullness = [
         count + (not row[0]) if count else 0 for count, row in zip(filled, rows, strict=True)
     ]
-    first = next(i for i, count in enumerate(fullness) if count > usual / 2)
+    # Where most rows are sparse, only the header itself shows how wide the table is.
+    first = next(
+        i
+        for i, count in enumerate(fullness)
+        if 2 * count > usual and 2 * count >= max(filled[i : i + _TITLE_ROWS])
+    )
     # A long title, or a band of headings, stands over a fuller row of words and then numbers.
     below = [i for i in range(first + 1, len(rows)) if filled[i]]
     is_title = (

@@ -20,7 +20,7 @@ def matches(text: pd.Series, pattern: str) -> pd.Series:
 
 
 def bare(text: pd.Series) -> pd.Series:
-    """Drop currency and percent uncertainty, and write minus uncertainty plainly."""
+    """Drop currency and percent signs, and write every minus sign as a hyphen."""
     signed = text.str.replace("\u2212", "-")
     # Accountants put negative amounts in brackets.
     signed = signed.mask(matches(signed, r"\(.*\)"), "-" + signed.str.slice(1, -1))

@@ -15,7 +15,7 @@ from tubeloss.files.cells import Cells
 
 STANDARD_STREAM = Path("-")
 PARQUET_SUFFIXES = (".parquet", ".pq")
-_REFUSED_SUFFIXES = (".json", ".feather", ".zip", ".gz")
+UNSUPPORTED_SUFFIXES = (".json", ".feather", ".zip", ".gz")
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
@@ -33,14 +33,16 @@ class Table(Protocol):
 
 
 @contextmanager
-def open_table(path: Path, encoding: str | None, sheet: str | None) -> Iterator[Table]:
+def open_table(
+    path: Path, encoding: str | None = None, sheet: str | None = None, delimiter: str | None = None
+) -> Iterator[Table]:
     label = "Standard input" if path == STANDARD_STREAM else str(path)
-    if path.suffix.lower() in _REFUSED_SUFFIXES:
+    if path.suffix.lower() in UNSUPPORTED_SUFFIXES:
         raise ValueError(f"tubeloss reads CSV, TSV, Excel and Parquet, and {path} is none of them.")
     with TemporaryDirectory(prefix="tubeloss-") as scratch:
         if path == STANDARD_STREAM or not (path.is_file() or path.is_dir()):
             path = _spooled(path, Path(scratch) / "input")
-        yield _by_content(path, label, encoding, sheet, Path(scratch))
+        yield _by_content(path, label, encoding, sheet, delimiter, Path(scratch))
 
 
 def read_whole(table: Table) -> Cells:
@@ -52,7 +54,7 @@ def read_whole(table: Table) -> Cells:
 
 
 def _spooled(path: Path, copy: Path) -> Path:
-    """A pipe can be read only once, and every format needs a look ahead."""
+    """Copy a pipe to a file: it can be read only once, and every format needs a look ahead."""
     with ExitStack() as stack, copy.open("wb") as target:
         is_standard = path == STANDARD_STREAM
         source = sys.stdin.buffer if is_standard else stack.enter_context(path.open("rb"))
@@ -61,7 +63,12 @@ def _spooled(path: Path, copy: Path) -> Path:
 
 
 def _by_content(
-    path: Path, label: str, encoding: str | None, sheet: str | None, scratch: Path
+    path: Path,
+    label: str,
+    encoding: str | None,
+    sheet: str | None,
+    delimiter: str | None,
+    scratch: Path,
 ) -> Table:
     """Go by the first bytes: standard input has no name, and many an .xls file is text."""
     signature = b""
@@ -82,4 +89,4 @@ def _by_content(
         return Parquet(path, label)
     from tubeloss.files.delimited import Delimited
 
-    return Delimited(path, label, encoding, scratch)
+    return Delimited(path, label, encoding, delimiter, scratch)
