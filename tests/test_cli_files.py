@@ -1,7 +1,9 @@
 import datetime as dt
 import io
 import os
+import signal
 import sys
+import tempfile
 import zipfile
 from pathlib import Path
 
@@ -14,7 +16,8 @@ from hypothesis import strategies as st
 
 import tubeloss
 from tests.helpers import intervals
-from tubeloss.files import delimited, parquet
+from tubeloss.cli import app, predict
+from tubeloss.files import decoding, delimited, parquet
 from tubeloss.files.tables import open_table, read_whole
 from tubeloss.files.writing import write_frame
 
@@ -94,7 +97,7 @@ def test_bad_tables(run, tmp_path, content, message):
 @pytest.fixture
 def small_batches(monkeypatch):
     monkeypatch.setattr(delimited, "_LONGEST_ROW", 2**11)
-    monkeypatch.setattr(delimited, "_SAMPLE_BYTES", 2**8)
+    monkeypatch.setattr(decoding, "_BLOCK_SIZE", 2**8)
     monkeypatch.setattr(parquet, "_BATCH_CELLS", 1500)
 
 
@@ -152,7 +155,7 @@ def test_batches_are_read_alike(run, house_model, new_houses):
     X.loc[[5, 900], "town"] = "Oslo", "Rome"
     options = {"sep": ";", "decimal": ",", "encoding": "cp1252", "date_format": "%d/%m/%Y"}
     X.to_csv("late.csv", index=False, **options)
-    with open_table(Path("late.csv"), None, None) as table:
+    with open_table(Path("late.csv")) as table:
         assert len(list(table.batches())) > 1
     output = run("predict m.tube late.csv")
     with pytest.warns(UserWarning, match="not seen"):
@@ -233,7 +236,7 @@ def test_written_text_reads_back(tmp_path_factory, texts):
     path = tmp_path_factory.mktemp("round") / "out.csv"
     frame = pd.DataFrame({"n": range(60 + len(texts)), "text": ["plain"] * 60 + texts})
     write_frame(frame, path)
-    with open_table(path, None, None) as table:
+    with open_table(path) as table:
         read = read_whole(table).table["text"].to_pylist()[60:]
     assert [text.removeprefix("'") for text in read] == texts
     assert not any(text.lstrip().startswith("=") for text in read)
@@ -345,3 +348,69 @@ def test_labels_match_across_formats_and_in_our_own_output(run, houses):
     table.astype({"rooms": float}).to_csv("floats.csv", index=False)
     for name in ("out.csv", "typed.parquet", "floats.csv"):
         assert run(f"evaluate own.tube {name}") == run("evaluate own.tube euro.csv")
+
+
+@pytest.mark.parametrize(
+    ("character", "option"),
+    [(" ", "space"), ("\t", "TAB"), ("\t", r"'\t'"), (":", ":"), ("¦", "¦")],
+)
+def test_a_named_delimiter(run, new_houses, character, option):
+    table = pd.concat(new_houses, axis=1)[:20].assign(note=f"a{character}b")
+    table.to_csv("clean.csv", index=False)
+    table.to_csv("odd.txt", index=False, sep=character)
+    assert run(f"predict m.tube odd.txt --delimiter {option}") == run("predict m.tube clean.csv")
+    if character != "\t":
+        assert "--delimiter" in run("predict m.tube odd.txt", code=1).err
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("fit train.csv --target price --target=area -o own.tube", "given 'price' and 'area'"),
+        ("predict m.tube new.csv -o a.csv --output b.csv", "--output takes one value"),
+        ("evaluate m.tube new.csv --sheet a --sheet b", "--sheet takes one value"),
+        ("fit a --target y -o m --text-pair a b --text-pair a c", "--text-pair takes one value"),
+        ("predict m.tube new.csv --delimiter ';;'", "give tab, space or one character"),
+    ],
+)
+def test_mistaken_options(run, command, message):
+    assert message in " ".join(run(command, code=2).err.replace("│", "").split())
+
+
+def test_an_option_may_repeat_its_value(run):
+    command = "evaluate m.tube new.csv --json --level 0.8"
+    assert run(f"{command} --level .80 --json") == run(command)
+
+
+def test_arguments_are_never_wildcards(run, monkeypatch):
+    settings = {}
+    monkeypatch.setattr(app, "app", lambda **given: settings.update(given) or sys.exit(0))
+    run("predict m.tube new.csv --na ?")
+    assert settings["windows_expand_args"] is False
+
+
+def test_outputs_that_cannot_be_written_are_refused_first(run):
+    """The input does not exist, so any other error would be about that."""
+    Path("kept.csv").write_text("old")
+    Path("kept.csv").chmod(0o444)
+    assert "kept.csv: it is read-only" in run("predict m.tube none.csv -o kept.csv", 1).err
+    assert Path("kept.csv").read_text() == "old"
+    if sys.platform == "linux":  # Not even the superuser can add a file to this folder.
+        assert "/proc/m.tube: Cannot be" in run("fit none.csv --target y -o /proc/m.tube", 1).err
+
+
+@pytest.mark.parametrize("output", ["out.csv", "out.xlsx"])
+def test_sigterm_leaves_no_temporary_files(run, monkeypatch, tmp_path, output):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(predict, "predict_batch", lambda *_: signal.raise_signal(signal.SIGTERM))
+    before = set(tmp_path.iterdir())
+    run(f"predict m.tube new.csv -o {output}", code=143)
+    assert set(tmp_path.iterdir()) == before
+
+
+def test_a_console_that_is_not_utf8(run, new_houses, monkeypatch):
+    pd.concat(new_houses, axis=1).assign(shop="東京").to_csv("shops.csv", index=False)
+    monkeypatch.setattr(sys, "stdout", console := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    run("evaluate m.tube shops.csv --by shop")
+    console.flush()
+    assert rb"\u6771\u4eac" in console.buffer.getvalue()

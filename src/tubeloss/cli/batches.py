@@ -23,7 +23,7 @@ from tubeloss.wording import amount
 
 _FAR = "far_outside"
 _EXPLAINED_FEATURES = 3
-# A feature is named if it does this share of all the moving.
+# A feature is named if its effect is at least this share of all the features' effects.
 _LEAST_EFFECT = 0.05
 
 
@@ -47,13 +47,15 @@ class Tally:
 
     def tell(self, request: Request, output: Path | None) -> None:
         if self.renamed:
-            note(f"The table has such columns, so the new ones are {', '.join(self.renamed)}.")
+            note(
+                f"The usual column names are taken, so the new ones are {', '.join(self.renamed)}."
+            )
         if self.far_rows:
             note(
                 f"{self.far_rows:,} of {self.rows:,} rows lie far outside the training data, or "
-                "hold a label, entity or blank that it lacked: "
-                f"rows {first_few(self.far_examples)}. "
-                "The intervals allow for new labels, entities and blanks, but not for far numbers."
+                "have a label, group or empty cell that training never saw: "
+                f"rows {first_few(self.far_examples)}. The intervals allow for new labels, groups "
+                "and empty cells, but may be too narrow where a number is far out."
                 + (
                     ""
                     if request.flag_far

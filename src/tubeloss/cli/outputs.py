@@ -4,6 +4,9 @@ import os
 import sys
 from pathlib import Path
 
+from tubeloss.files.tables import STANDARD_STREAM
+from tubeloss.storage.atomic import check_writable
+
 _TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx")
 
 
@@ -11,16 +14,18 @@ def check_output(output: Path, *inputs: Path) -> None:
     """Refuse, before any work is done, an output that cannot or must not be written."""
     if output.is_dir():
         raise ValueError(f"{output} is a folder that exists already. Choose another name.")
-    if not output.parent.is_dir():
-        raise ValueError(f"Cannot write {output}: its folder does not exist.")
     if any(_is_part_of(output, path) for path in inputs):
         raise ValueError(f"{output} is also an input, and would be lost. Choose another name.")
+    if output != STANDARD_STREAM:
+        check_writable(output)
 
 
 def check_model_output(output: Path, *inputs: Path) -> None:
     check_output(output, *inputs)
-    if output.suffix.lower() in _TABLE_SUFFIXES or output == Path("-"):
-        raise ValueError(f"{output} looks like a table, but this writes a model. Try model.tube.")
+    if output.suffix.lower() in _TABLE_SUFFIXES or output == STANDARD_STREAM:
+        raise ValueError(
+            f"-o {output} looks like a table, but it is to hold a model. Try model.tube."
+        )
 
 
 def check_report(report: Path | None, *inputs: Path) -> None:
@@ -35,6 +40,6 @@ def _is_part_of(output: Path, source: Path) -> bool:
         return output.resolve().is_relative_to(source.resolve())
     if not output.is_file():
         return False
-    if source == Path("-"):  # The shell may have opened the output as standard input.
+    if source == STANDARD_STREAM:  # The shell may have opened the output as standard input.
         return os.path.samestat(output.stat(), os.fstat(sys.stdin.fileno()))
     return source.exists() and output.samefile(source)

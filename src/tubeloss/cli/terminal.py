@@ -1,5 +1,6 @@
-"""Notes and progress, on standard error."""
+"""Notes and progress on standard error, and text that any console can show."""
 
+import io
 import logging
 import sys
 import warnings
@@ -9,6 +10,12 @@ from contextlib import ExitStack, contextmanager
 
 def note(message: str) -> None:
     print(message, file=sys.stderr)
+
+
+def escape_unprintable() -> None:
+    """Print a character that the console's encoding lacks as an escape, as standard error does."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def note_warnings_once() -> None:

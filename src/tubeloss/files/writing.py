@@ -12,12 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tubeloss.files.cells import Cells
-from tubeloss.files.tables import PARQUET_SUFFIXES, STANDARD_STREAM
+from tubeloss.files.tables import PARQUET_SUFFIXES, STANDARD_STREAM, UNSUPPORTED_SUFFIXES, Table
 from tubeloss.storage.atomic import new_folder, replacing
 
 Write = Callable[[Cells], None]
 
-_REFUSED_SUFFIXES = (".xls", ".xlsm", ".xlsb", ".ods", ".json", ".feather", ".zip", ".gz")
+_REFUSED_SUFFIXES = (".xls", ".xlsm", ".xlsb", ".ods", *UNSUPPORTED_SUFFIXES)
 _FORMULA = r"^(?:[\t\r]|\s*[-=+@])"
 _SIGNED_NUMBER = r"^\s*[-+](?:[$€£¥]?[\d.,\s]*(?:[eE][-+]?\d+)?\s*[%$€£¥]?|inf)\s*$"
 
@@ -27,13 +27,22 @@ def check_format(path: Path) -> None:
         raise ValueError(f"tubeloss cannot write {path}. Use .csv, .tsv, .xlsx or .parquet.")
 
 
+def check_room(path: Path | None, rows: int | Table) -> None:
+    """Refuse, before the work, more rows than ``path`` can hold. Only a workbook has a limit."""
+    if path and path.suffix.lower() == ".xlsx":
+        from tubeloss.files.excel_writing import check_sheet_size
+
+        check_sheet_size(rows if isinstance(rows, int) else sum(map(len, rows.batches())))
+
+
 @contextmanager
 def table_writer(
     path: Path | None, decimal: Callable[[], str] | None = None, may_be_folder: bool = False
 ) -> Iterator[Write]:
     """Write the format of the path's suffix; without a path, CSV to standard output.
 
-    ``decimal`` gives the mark of cells from a text file, whose numbers Excel should get as such.
+    For cells from a text file, ``decimal`` returns its decimal mark, so that a workbook gets
+    numbers and not text.
     """
     if path is None or path == STANDARD_STREAM:
         yield _delimited(sys.stdout.buffer, ",")
@@ -56,9 +65,8 @@ def table_writer(
 
 
 def write_frame(frame: pd.DataFrame, path: Path | None) -> None:
-    table = pa.Table.from_pandas(frame, preserve_index=False)
     with table_writer(path) as write:
-        write(Cells(table, frame.index, table.column_names))
+        write(Cells.of(frame))
 
 
 def _parquet(file: BinaryIO, stack: ExitStack) -> Write:
