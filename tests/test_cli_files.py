@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import tubeloss
 from tests.helpers import intervals
-from tubeloss.cli import app, predict
+from tubeloss.cli import app, batches, predict
 from tubeloss.files import decoding, delimited, parquet
 from tubeloss.files.tables import open_table, read_whole
 from tubeloss.files.writing import write_frame
@@ -209,6 +209,13 @@ def test_numbers_that_are_categories(run, houses, name):
         command += ",doors"
     assert "Categories (3): rooms, town, doors" in run(command).err
     assert "not seen" not in run(f"predict own.tube {name}").err
+
+
+def test_a_formulas_error_is_missing(run):
+    for name, cell in [("error.csv", "#DIV/0!"), ("empty.csv", "")]:
+        Path(name).write_text(f"area,rooms,town,listed\n{cell},2,Bern,2020-05-01\n")
+    expected = intervals(run("predict m.tube empty.csv"))
+    assert np.array_equal(intervals(run("predict m.tube error.csv")), expected)
 
 
 def test_a_header_alone_gives_a_header(run):
@@ -414,3 +421,8 @@ def test_a_console_that_is_not_utf8(run, new_houses, monkeypatch):
     run("evaluate m.tube shops.csv --by shop")
     console.flush()
     assert rb"\u6771\u4eac" in console.buffer.getvalue()
+
+
+def test_rounding_errors_are_not_named_as_drivers():
+    lines = pd.DataFrame({"feature": ["", "a", "b"] * 2, "width": [60, 3e-11, -1e-12, 60, 0, -2]})
+    assert list(batches._strongest(lines, "width", 2)) == ["", "b -2"]

@@ -82,6 +82,11 @@ def test_text_that_is_refused(read_text, content, options, message):
         read_text(content, **options)
 
 
+def test_one_column_with_decimal_commas(read_text):
+    assert read_text("area\n1,5\n2\n1.200,25\n") == {"area": ["1,5", "2", "1.200,25"]}
+    assert read_text("2023,2024\n1,5\n") == {"2023": ["1"], "2024": ["5"]}
+
+
 def test_a_named_encoding(read_text):
     assert read_text("x,y\nЖизнь,1\n".encode("cp1251"), encoding="cp1251")["x"] == ["Жизнь"]
 
@@ -160,6 +165,16 @@ def sheet_of(rows, merged=(), number_format="yyyy-mm-dd"):
 )
 def test_merged_cells(rows, merged, expected):
     assert sheet_of(rows, merged) == expected
+
+
+@pytest.mark.usefixtures("here")
+def test_pandas_levels_of_rows_and_columns():
+    index = pd.MultiIndex.from_product([["A"], [1, 2]], names=["town", "shop"])
+    columns = pd.MultiIndex.from_product([["Sales", "Cost"], [2023, 2024]])
+    frame = pd.DataFrame(np.arange(8).reshape(2, 4), index, columns)
+    frame.to_excel("a.xlsx")
+    frame.columns = [f"{what} {year}" for what, year in columns]
+    assert read("a.xlsx") == frame.reset_index().to_dict("list")
 
 
 @pytest.mark.usefixtures("here")
@@ -315,7 +330,7 @@ DAY, NOON = dt.datetime(2024, 3, 1), dt.datetime(2024, 3, 1, 12)
         ([50.5, 0.125], ["0.000"] * 2, "50.500"),
         ([1e9 / 7, 10 / 3, 0.01 / 3], ["#,##0.00"] * 2 + ["#,##0.0000"], "142,857,142.86"),
         ([0.1 / 3, 0.1 / 7], ["0.0000"] * 2, "0.0333"),
-        ([1e-8 / 3], ["0.00E+00"], "3.33E-09"),
+        ([1e-8 / 3, 1e-8, 0.5], ["0.00E+00"] * 2 + ["0.000000"], "3.33E-09"),
         (pa.array([Decimal("1234.5"), Decimal(2)], pa.decimal128(38, 18)), ["0.0"] * 2, "1234.5"),
         (["a name that is a good deal longer than most"], ["General"], "x" * 43),
     ],

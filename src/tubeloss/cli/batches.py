@@ -126,9 +126,10 @@ def _strongest(lines: pd.DataFrame, kind: str, count: int) -> pd.Series:
     """Return for each row words such as ``area +120; town -31``."""
     if count == 0:
         return pd.Series([], dtype=object)
-    names, effects = (
-        lines[name].to_numpy().reshape(count, -1)[:, 1:] for name in ("feature", kind)
-    )
+    names, effects = (lines[name].to_numpy().reshape(count, -1) for name in ("feature", kind))
+    baseline, names, effects = effects[:, :1], names[:, 1:], effects[:, 1:]
+    # Where all intervals are equally wide, the effects on the width are rounding errors.
+    effects = np.where(np.abs(effects) > 1e-9 * np.abs(baseline), effects, 0)
     order = np.argsort(-np.abs(effects), kind="stable")[:, :_EXPLAINED_FEATURES]
     words = [
         "; ".join(

@@ -19,7 +19,9 @@ LONGEST_CELL = 131_072
 HEAD_ROWS = 50
 _TITLE_ROWS = 6
 _NUMBER = re.compile(r"\W*\d[\d\W]*")
-MISSING = ["", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "Null", "null", "#N/A", "<NA>"]
+# A formula's error is missing in a workbook, and so also in a text file that was saved from one.
+_FORMULA_ERRORS = ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"]
+MISSING = ["", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "Null", "null", "<NA>", *_FORMULA_ERRORS]
 
 
 @dataclass(frozen=True)
@@ -110,7 +112,7 @@ def find_name(name: str, names: Sequence[str], what: str = "column") -> str:
     listed = first_few(map(repr, names), 10)
     hint = f"Did you mean {close[0]!r}?" if close else f"It has {listed}."
     if what == "column" and len(names) == 1:
-        hint = f"Its only column is {listed}. If that should be several, give --delimiter."
+        hint = f"Its only column is {listed}. If it is a text file, try --delimiter."
     raise ValueError(f"The table has no {what} {name!r}. {hint}")
 
 

@@ -1,5 +1,6 @@
 """CSV, TSV and other delimited text, parsed by Arrow."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -21,6 +22,7 @@ _BLOCKS_IN_A_BATCH = 8
 _USUAL_DELIMITERS = "\t;|,"
 # Arrow splits only at ASCII characters, so this control character replaces any other delimiter.
 _STAND_IN = "\x1f"
+_WITH_DECIMAL_COMMA = re.compile(r"-?[\d.]+,\d+")
 
 
 class Delimited:
@@ -204,6 +206,12 @@ def _likeliest_delimiter(head: str) -> str:
     shares = {}
     for delimiter in _USUAL_DELIMITERS:
         single, wider = _split(head, delimiter, 1)
+        if (
+            any(map(any, single))
+            and wider
+            and all(_WITH_DECIMAL_COMMA.fullmatch(row.text) for row in wider)
+        ):
+            return ";"  # One column of such numbers, under a header that has no comma.
         for _, count in Counter(row.actual_columns for row in wider).most_common(1):
             shares[delimiter] = count / (len(wider) + sum(map(any, single)))
     return max(shares, key=shares.__getitem__, default=",")

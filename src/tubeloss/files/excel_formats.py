@@ -27,7 +27,8 @@ _SCIENTIFIC = Shown("0.00E+00", 10)
 class NumberStyle(NamedTuple):
     decimals: int = 0
     has_thousands: bool = False
-    is_scientific: bool = False
+    # Elsewhere, a tiny number among larger ones is as good as zero, and is shown so.
+    is_tiny: bool = False
 
     @classmethod
     def of(cls, column: pa.ChunkedArray) -> "NumberStyle":
@@ -42,12 +43,13 @@ class NumberStyle(NamedTuple):
             if np.allclose(sizes.round(decimals), sizes, rtol=precision, atol=0):
                 return cls(decimals, has_thousands)
         typical = float(np.median(sizes))
-        return cls(max(2, _decimals_for(typical, 3)), has_thousands, typical < _SMALLEST_PLAIN)
+        decimals = min(max(2, _decimals_for(typical, 3)), _MOST_DECIMALS)
+        return cls(decimals, has_thousands, typical < _SMALLEST_PLAIN)
 
     def shown(self, value: float) -> Shown:
-        if value and (self.is_scientific or abs(value) >= _LARGEST_PLAIN):
+        if (self.is_tiny and 0 < abs(value) < _SMALLEST_PLAIN) or abs(value) >= _LARGEST_PLAIN:
             return _SCIENTIFIC
-        decimals = 0 if self.is_scientific else self.decimals
+        decimals = self.decimals
         if _SMALLEST_PLAIN <= abs(value) < 10.0**-decimals:  # It would pass for zero.
             decimals = _decimals_for(abs(value), 2)
         whole, comma = ("#,##0", ",") if self.has_thousands else ("0", "")

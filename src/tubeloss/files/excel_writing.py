@@ -66,7 +66,7 @@ def sheet_writer(
 
 @dataclass
 class _Column:
-    """A column's formats and width. A later batch can only add digits to them."""
+    """A column's formats and width. A later batch can add digits, but not take them away."""
 
     width: int
     numbers: NumberStyle | None = None

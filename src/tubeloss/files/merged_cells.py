@@ -48,6 +48,9 @@ def fill_merged(rows: list[list[Any]], start: tuple[int, int], merged: list[Corn
 def header_rows(rows: list[list[Any]], found: int, areas: list[Area]) -> range:
     """Extend the header from row ``found`` to the rows that merged cells join to it."""
 
+    def fills_a_gap(above: list[Any], below: list[Any]) -> bool:
+        return any(upper == "" != lower for upper, lower in zip(above, below, strict=True))
+
     def continues_below(row: int) -> bool:
         here = [area for area in areas if row in area.rows]
         if any(area.rows[-1] > row for area in here):
@@ -56,7 +59,7 @@ def header_rows(rows: list[list[Any]], found: int, areas: list[Area]) -> range:
             return False
         # Under a heading over several columns come either their names or their first values.
         above, below = rows[row : row + 2]
-        has_unnamed = any(upper == "" != lower for upper, lower in zip(above, below, strict=True))
+        has_unnamed = any(fills_a_gap(above, lower) for lower in rows[row + 1 : row + 4])
         return row < found or has_unnamed or (any(below) and all(type(c) is str for c in below))
 
     first = last = found
@@ -64,6 +67,9 @@ def header_rows(rows: list[list[Any]], found: int, areas: list[Area]) -> range:
         first -= 1
     while continues_below(last):
         last += 1
+    if first < last < len(rows) - 1:  # pandas gives the names of its index a row of their own.
+        names, below = rows[last : last + 2]
+        last += all("" in pair for pair in zip(names, below, strict=True))
     return range(first, last + 1)
 
 

@@ -130,6 +130,8 @@ class Parquet:
 
 
 def _opened(file: str) -> pq.ParquetFile:
+    # Until it has converted some of pandas' periods, Arrow reads them as plain integers.
+    pa.array(pd.array([], "period[D]"))
     # Spark's INT96 times reach the year 9999, and nanoseconds only 2262.
     return pq.ParquetFile(
         file, buffer_size=2**16, pre_buffer=False, coerce_int96_timestamp_unit="us"

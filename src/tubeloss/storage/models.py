@@ -24,10 +24,20 @@ _ESTIMATORS = {
 def load(path: str | os.PathLike[str]) -> Any:
     """Open a model that ``save`` wrote, in this release or an earlier one.
 
+    Parameters
+    ----------
+    path : str or path-like
+        The model file. It holds no code, so opening it runs none.
+
+    Returns
+    -------
+    estimator
+        The fitted model, of the class that saved it. Its ``n_jobs`` is reset to None.
+
     Raises
     ------
     ValueError
-        If the file is truncated, altered, foreign or from a newer release.
+        If the file is damaged, is not a tubeloss model, or comes from a newer release.
     """
     return load_with(estimator_of, path)
 
