@@ -242,6 +242,11 @@ def test_durations_of_a_day_or_more(number_format, days):
     assert table["took"] == [None, *map(dt.timedelta, days)]
 
 
+@pytest.mark.usefixtures("here")
+def test_times_of_day_stay_so():
+    assert sheet_of([["at"], ["N/A"], [0.25]], number_format="h:mm")["at"] == [None, dt.time(6)]
+
+
 def folder_of(parts):
     for name, table in parts.items():
         Path("parts", name).parent.mkdir(parents=True, exist_ok=True)

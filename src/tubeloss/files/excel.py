@@ -130,7 +130,7 @@ def _without_drift(cells: list[Any]) -> list[Any]:
 
 def _with_durations(cells: list[Any]) -> list[Any]:
     """Most formats show 6 hours as a time of day, but 30 hours as a date in the year 1900."""
-    types = _types(cells)
+    types = _types([cell for cell in cells if not _is_missing(cell)])
     if float in types or types in ({dt.time}, {dt.date}):
         return cells
     durations = []
