@@ -32,7 +32,16 @@ class TubeEstimator(BaseEstimator):  # type: ignore[misc]
     fitted_: Any
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to a file without pickle. Open it with `tubeloss.load`."""
+        """Write the fitted model to a file, which `tubeloss.load` opens in this or a later release.
+
+        The file holds no pickle and no code. It does hold labels and some training rows, so
+        share it as you would share the table.
+
+        Parameters
+        ----------
+        path : str or path
+            A file that is already there is replaced only once the new one is complete.
+        """
         check_is_fitted(self)
         # The number of threads belongs to the machine, not to the model.
         saved = copy(self).set_params(n_jobs=None)

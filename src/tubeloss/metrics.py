@@ -23,11 +23,20 @@ _SIDES = ("both", "upper", "lower")
 
 
 def coverage(y: ArrayLike, lower: ArrayLike, upper: ArrayLike) -> float:
-    """Return the share of rows with ``lower <= y <= upper`` (PICP).
+    """Return the share of rows with ``lower <= y <= upper`` (PICP in the paper).
 
+    Parameters
+    ----------
+    y : array-like of shape (n,)
+        The true values.
+    lower, upper : float or array-like of shape (n,)
+        The bounds. They may be infinite.
+
+    Examples
+    --------
     >>> coverage([1, 2, 3, 9], lower=1, upper=5)
     0.75
-    >>> coverage([1, 2, 3, 9], lower=-np.inf, upper=2)
+    >>> coverage([1, 2, 3, 9], lower=-float("inf"), upper=2)
     0.5
     """
     lower = np.maximum(np.asarray(lower, float), -_LARGEST)
@@ -37,7 +46,13 @@ def coverage(y: ArrayLike, lower: ArrayLike, upper: ArrayLike) -> float:
 
 
 def mean_width(lower: ArrayLike, upper: ArrayLike) -> float:
-    """Return the mean of ``upper - lower`` (MPIW)."""
+    """Return the mean of ``upper - lower`` (MPIW in the paper).
+
+    Parameters
+    ----------
+    lower, upper : array-like of shape (n,)
+        The bounds.
+    """
     lower, upper = as_vectors(lower=lower, upper=upper)
     return float(np.mean(upper - lower))
 
@@ -49,13 +64,27 @@ def interval_score(
     confidence_level: float = 0.9,
     side: str = "both",
 ) -> float:
-    """Return the mean Winkler score: the width, plus a charge on the distance of each miss.
+    """Return the mean interval (Winkler) score: the width, plus a charge for each miss.
 
-    Lower is better. The charge is ``2 / (1 - confidence_level)`` a unit. The score is lowest
-    at equal tails, so a shifted tube is narrower and scores slightly worse.
+    Lower is better. A miss costs its distance times ``2 / (1 - confidence_level)``. The score
+    favours equal tails, so an interval that is shifted to be narrower scores slightly worse.
 
-    With ``side="upper"`` or ``"lower"`` the other bound is ignored, and the score is the pinball
-    loss over ``1 - confidence_level``. Two such scores at 95% add up to the pair's at 90%.
+    Parameters
+    ----------
+    y : array-like of shape (n,)
+        The true values.
+    lower, upper : float or array-like of shape (n,)
+        The bounds.
+    confidence_level : float, default=0.9
+        The coverage that the bounds promise.
+    side : {"both", "upper", "lower"}, default="both"
+        With one side the other bound is ignored, and the score is the pinball loss divided by
+        ``1 - confidence_level``. Two such scores at 95% add up to the interval's at 90%.
+
+    Examples
+    --------
+    >>> interval_score([3, 7], lower=1, upper=5, confidence_level=0.5)
+    8.0
     """
     check_choice("side", side, _SIDES)
     if side != "both":
@@ -70,10 +99,21 @@ def interval_score(
 def interval_scorer(
     confidence_level: float | None = None, side: str = "both"
 ) -> Callable[[Any, Any, Any], float]:
-    """Return a ``scoring`` for `cross_val_score` and `GridSearchCV`: minus the interval score.
+    """Return a ``scoring`` for scikit-learn's ``cross_val_score`` and ``GridSearchCV``.
 
-    It also scores a `Pipeline` or a search that ends in a tubeloss estimator. The level is by
-    default that estimator's own.
+    It also scores a ``Pipeline`` or a search that ends in a tubeloss estimator.
+
+    Parameters
+    ----------
+    confidence_level : float, optional
+        The level to score; by default the estimator's own.
+    side : {"both", "upper", "lower"}, default="both"
+        Score the interval, or a one-sided bound.
+
+    Returns
+    -------
+    scorer : callable
+        ``scorer(estimator, X, y)`` gives minus the `interval_score`, so higher is better.
     """
     level = None if confidence_level is None else check_level(confidence_level)
     check_choice("side", side, _SIDES)
@@ -96,7 +136,15 @@ def _negative_interval_score(
 
 
 def smse(lower: ArrayLike, upper: ArrayLike, true_lower: ArrayLike, true_upper: ArrayLike) -> float:
-    """Return the mean squared error of the lower bound plus that of the upper bound."""
+    """Return the mean squared error of the lower bound plus that of the upper bound.
+
+    Parameters
+    ----------
+    lower, upper : array-like of shape (n,)
+        The estimated bounds.
+    true_lower, true_upper : array-like of shape (n,)
+        The true bounds, which are known only for simulated data.
+    """
     lower, upper, true_lower, true_upper = as_vectors(
         lower=lower, upper=upper, true_lower=true_lower, true_upper=true_upper
     )
@@ -104,7 +152,20 @@ def smse(lower: ArrayLike, upper: ArrayLike, true_lower: ArrayLike, true_upper: 
 
 
 def coverage_by_width(y: ArrayLike, lower: ArrayLike, upper: ArrayLike, bins: int = 5) -> Floats:
-    """Return the coverage in equal parts of the rows, from the narrowest intervals up."""
+    """Return the coverage in equal parts of the rows, from the narrowest intervals to the widest.
+
+    Parameters
+    ----------
+    y, lower, upper : array-like of shape (n,)
+        The true values and their bounds.
+    bins : int, default=5
+        The number of parts.
+
+    Returns
+    -------
+    coverage : ndarray of shape (bins,)
+        Good intervals keep their level in every part.
+    """
     y, lower, upper = as_vectors(y=y, lower=lower, upper=upper)
     return shares_along(upper - lower, (lower <= y) & (y <= upper), bins)
 

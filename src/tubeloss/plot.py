@@ -1,6 +1,6 @@
-"""Plots. Each returns its matplotlib axes.
+"""Plots of intervals and forecasts.
 
-All but `forecast_fan` draw what an estimator's ``evaluate`` returns.
+Each function draws on ``ax``, or on a new figure, and returns the matplotlib axes.
 """
 
 from itertools import cycle
@@ -32,7 +32,17 @@ _LONGEST_LABEL = 36
 
 
 def intervals(result: Evaluation, ax: Axes | None = None, most_rows: int = 150) -> Axes:
-    """Draw a random sample of the intervals with the actual values, in order of prediction."""
+    """Draw a random sample of the intervals with the actual values, in order of prediction.
+
+    Parameters
+    ----------
+    result : Evaluation
+        What an estimator's ``evaluate`` returned.
+    ax : Axes, optional
+        Where to draw.
+    most_rows : int, default=150
+        The size of the sample.
+    """
     ax = _prepared(ax)
     rows = result.rows.assign(is_covered=result.is_covered)
     rows = rows.sample(min(most_rows, len(rows)), random_state=0).sort_values("prediction")
@@ -53,7 +63,13 @@ def intervals(result: Evaluation, ax: Axes | None = None, most_rows: int = 150) 
 
 
 def calibration(result: Evaluation, ax: Axes | None = None) -> Axes:
-    """Draw observed against promised coverage. Points under the diagonal fall short."""
+    """Draw observed against promised coverage. Points under the diagonal fall short.
+
+    Parameters
+    ----------
+    result, ax
+        As in `intervals`.
+    """
     ax = _prepared(ax)
     promised, observed = np.array(list(result.curve.items())).T
     low, high = result.range_of(observed)
@@ -71,19 +87,41 @@ def calibration(result: Evaluation, ax: Axes | None = None) -> Axes:
 
 
 def coverage_by_width(result: Evaluation, ax: Axes | None = None) -> Axes:
-    """Draw coverage from the narrowest intervals to the widest."""
+    """Draw coverage from the narrowest intervals to the widest.
+
+    Parameters
+    ----------
+    result, ax
+        As in `intervals`.
+    """
     # Single precision merges widths that differ only by rounding.
     parts = parts_of(pd.Series(result.widths, dtype="float32"))
     return _coverage_dots(result, result.by(parts), result.width_name.capitalize(), ax)
 
 
 def coverage_by_feature(result: Evaluation, feature: str, ax: Axes | None = None) -> Axes:
-    """Draw coverage in a feature's commonest categories or its fifths, and its short slices."""
+    """Draw coverage for a column's commonest labels or fifths of its values, and its short slices.
+
+    Parameters
+    ----------
+    result, ax
+        As in `intervals`.
+    feature : str
+        Any column of the evaluated table.
+    """
     return _coverage_dots(result, result.with_short_slices(feature), feature, ax)
 
 
 def width_drivers(result: Evaluation, ax: Axes | None = None, count: int = 8) -> Axes:
-    """Draw the features that move the width most, as `Evaluation.width_drivers` finds them."""
+    """Draw the features that move the width most, as `Evaluation.width_drivers` finds them.
+
+    Parameters
+    ----------
+    result, ax
+        As in `intervals`.
+    count : int, default=8
+        The most features to draw.
+    """
     ax = _prepared(ax)
     drivers = result.width_drivers.head(count)
     ax.barh(range(len(drivers)), drivers, color=_BLUE, height=0.6)
@@ -104,13 +142,21 @@ def forecast_fan(
 ) -> Axes:
     """Draw one series' recent history, its forecast, and a band for each level.
 
-    Quantiles that mirror each other, such as 10 and 90, make a band. A bound or a quantile without
-    a partner is a line.
+    Quantiles that mirror each other, such as 0.1 and 0.9, make a band. A bound or a quantile
+    without a partner is a line.
 
     Parameters
     ----------
-    history, forecast : data frame
-        One series' rows, of the data and of what `TubeForecaster.predict` returned.
+    history : DataFrame
+        One series' past rows.
+    forecast : DataFrame
+        That series' rows of what `TubeForecaster.predict` returned.
+    time_col : str, default="ds"
+        The column of times, in both frames.
+    target_col : str, default="y"
+        The column of values in ``history``.
+    ax : Axes, optional
+        Where to draw.
     """
     if forecast[time_col].duplicated().any():
         raise ValueError("The forecast holds several series. Select the rows of one.")
@@ -131,7 +177,14 @@ def forecast_fan(
 def past_forecasts(result: Backtest, series: Any = None, ax: Axes | None = None) -> Axes:
     """Draw one series' forecasts in a backtest over time, against the actual values.
 
-    ``series`` is its id, which a backtest of a single series does not need.
+    Parameters
+    ----------
+    result : Backtest
+        What `TubeForecaster.evaluate` returned.
+    series : str or int, optional
+        The id of the series, if the backtest has several.
+    ax : Axes, optional
+        Where to draw.
     """
     rows = result.rows.assign(is_covered=result.is_covered).join(result.forecasts)
     rows = rows if series is None else rows[rows["series"] == series]

@@ -1,4 +1,7 @@
-"""Fit and predict on Dask data frames. It needs the dask extra."""
+"""Fit, predict and forecast on Dask data frames. It needs the ``dask`` extra.
+
+The work runs on the current ``dask.distributed.Client``, or without one in this process.
+"""
 
 from tubeloss.extras import needs_extra
 

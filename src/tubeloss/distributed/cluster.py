@@ -17,7 +17,7 @@ _PATIENCE_SECONDS = 60.0
 
 
 class ClusterError(OSError):
-    """The cluster could not finish the work. Nothing was fitted."""
+    """Dask gave up on a task, lost its scheduler, or had no worker for a minute."""
 
 
 @contextmanager

@@ -57,9 +57,10 @@ def forecast(
     side: Side = "both",
     quantiles: Any = None,
 ) -> dd.DataFrame:
-    """Forecast every series of a long Dask table, and return `predict`'s columns, lazily.
+    """Forecast every series of a long Dask table.
 
-    The table is checked and the model is fitted now, on the current Dask cluster.
+    The table is checked and the model is fitted now, on the current Dask cluster. The forecasts
+    themselves are lazy.
 
     Parameters
     ----------
@@ -70,12 +71,20 @@ def forecast(
         The whole history of each series, in any order and any partitions. It is computed three
         times, or four with ``aggregate`` and ``freq``, and once more for the result.
     X_df : Dask or pandas data frame, optional
+        The future values of the forecaster's ``future_features``.
     level, side, quantiles
         As in `TubeForecaster.predict`.
 
     Returns
     -------
-    Each series' steps together and in order, with the series in no particular order.
+    forecast : Dask data frame
+        The columns of `TubeForecaster.predict`. Each series' steps are together and in order,
+        and the series are in no particular order.
+
+    Raises
+    ------
+    ClusterError
+        If Dask gives up on a task, or the cluster stays without workers.
     """
     if not isinstance(forecaster, TubeForecaster):
         raise ValueError(f"forecaster must be a TubeForecaster; got {type(forecaster).__name__}.")

@@ -20,7 +20,22 @@ def predict(
     side: Side = "both",
     flag_far: bool = False,
 ) -> dd.DataFrame:
-    """Return ``model.predict_frame`` of each partition, lazily, with the frame's index."""
+    """Predict each partition of a Dask data frame, lazily.
+
+    Parameters
+    ----------
+    model : estimator
+        Any fitted table estimator, such as a `TubeRegressor`.
+    frame : Dask data frame
+        The rows to predict.
+    confidence_level, side, flag_far
+        As in `TubeRegressor.predict_frame`.
+
+    Returns
+    -------
+    intervals : Dask data frame
+        The columns of ``predict_frame``, with ``frame``'s index.
+    """
     if not isinstance(frame, dd.DataFrame):
         raise ValueError(f"frame must be a Dask data frame; got {type(frame).__name__}.")
     # Dask runs partitions side by side, so each gets one thread.

@@ -23,19 +23,22 @@ class Measures:
 
     @cached_property
     def is_covered(self) -> Mask:
+        """For each row, whether the true value lies within its bounds."""
         return ~(self._is_below | self._is_above)
 
     @property
     def coverage(self) -> float:
+        """The share of rows whose true value lies within its bounds."""
         return float(self.is_covered.mean())
 
     @property
     def missed_below(self) -> float:
-        """The share of rows whose value lies under the lower bound."""
+        """The share of all rows whose true value lies under the lower bound."""
         return float(self._is_below.mean())
 
     @property
     def missed_above(self) -> float:
+        """The share of all rows whose true value lies over the upper bound."""
         return float(self._is_above.mean())
 
     @cached_property
@@ -54,6 +57,7 @@ class Measures:
 
     @property
     def mean_width(self) -> float:
+        """The mean width or, for one bound, its mean distance from the prediction."""
         return float(self.widths.mean())
 
     @property
@@ -65,10 +69,23 @@ class Measures:
 
     @property
     def interval_score(self) -> float:
+        """The mean width plus a charge for each miss: `tubeloss.metrics.interval_score`."""
         return metrics.interval_score(*self._bounds, self.confidence_level, self.side)
 
     def worst_misses(self, count: int = 10) -> pd.DataFrame:
-        """Return the rows that lie furthest outside, with that ``distance`` and their ``place``."""
+        """Return the rows whose true value lies furthest outside its bounds.
+
+        Parameters
+        ----------
+        count : int, default=10
+            The most rows to return.
+
+        Returns
+        -------
+        misses : DataFrame
+            The columns of ``rows``, the ``distance`` to the bound that was missed, and each
+            row's position in the table as ``place``.
+        """
         actual, lower, upper = self._bounds
         distance = np.where(self._is_below, lower - actual, actual - upper)
         missed = np.flatnonzero(~self.is_covered)

@@ -35,22 +35,28 @@ _ROW_ORDER = "row number"
 
 @dataclass(frozen=True)
 class Evaluation(Measures):
-    """What `evaluate` returns. The functions of `tubeloss.plot` draw it.
+    """Intervals beside the true values: what an estimator's ``evaluate`` returns.
+
+    Start with `coverage`, `mean_width` and `verdict_in_words`. `tubeloss.plot` draws the result,
+    and `tubeloss.report.write_evaluation` makes a page of it.
 
     Attributes
     ----------
-    rows : data frame
+    rows : DataFrame
         The columns ``actual``, ``prediction``, ``lower`` and ``upper``.
-    features : data frame
+    features : DataFrame
         The model's columns, for the same rows.
+    confidence_level : float
+        The promised coverage.
     curve : dict
         The observed coverage at each of several promised levels.
     includes_training_rows : bool
-        Whether the model was fitted or calibrated on some of these rows.
+        Whether the model was fitted, calibrated or updated on some of these rows.
     side : {"both", "upper", "lower"}
-        The bounds that are judged. The width of one bound is its margin beyond the prediction.
+        The bounds that are judged. For one bound, the distance from the prediction to it, its
+        margin, takes the place of the width.
     tolerance : float
-        Coverage is short when it is significantly below the level less this.
+        The shortfall in coverage that the verdict accepts.
     """
 
     curve: dict[float, float]
@@ -69,20 +75,23 @@ class Evaluation(Measures):
 
     @property
     def coverage_range(self) -> tuple[float, float]:
-        """The 95% confidence interval of the coverage, allowing for rows that miss together."""
+        """The 95% confidence interval of `coverage`, allowing for rows that miss together."""
         low, high = self.range_of(self.coverage)
         return float(low), float(high)
 
     @cached_property
     def effective_rows(self) -> float:
-        """The number of independent rows that would tell as much about the coverage."""
+        """The number of independent rows that would tell as much about the coverage.
+
+        It is under the number of rows when they miss together, as the flights of a stormy day do.
+        """
         rows = len(self.rows)
         worth = self._dependence.worth_of_sum(np.full(rows, 1 / rows), DOUBT)
         return round(worth, 3)
 
     @property
     def clustered_by(self) -> list[str]:
-        """What the rows that miss together share, if that widens the range noticeably."""
+        """What the rows that miss together share, such as a date, if that widens the range."""
         return self._dependence.sources if self.effective_rows < 0.8 * len(self.rows) else []
 
     @property
@@ -94,7 +103,7 @@ class Evaluation(Measures):
 
     @property
     def overall_verdict(self) -> str | None:
-        """ "short", "holds" or "above", by where `coverage_range` lies; None on training rows."""
+        """The `verdict` on all rows together, without the slices."""
         if self.includes_training_rows:
             return None
         (low, high), level = self.coverage_range, self.confidence_level
@@ -102,16 +111,26 @@ class Evaluation(Measures):
 
     @property
     def verdict(self) -> str | None:
-        """ "short" if there are `short_slices`, and otherwise the `overall_verdict`."""
+        """One of "short", "holds" and "above", or None if the rows include training rows.
+
+        It is "short" if `coverage_range` lies below the level less the tolerance, or if there are
+        `short_slices`. Otherwise it is "above" if that range lies above the level.
+        """
         return "short" if len(self.short_slices) else self.overall_verdict
 
     @property
     def verdict_in_words(self) -> str:
+        """The `verdict` as a sentence or two, which name the first short slices."""
         return in_words(self)
 
     @cached_property
     def short_slices(self) -> pd.DataFrame:
-        """The slices that fall short, the surest first, allowing for how many were searched."""
+        """The slices of rows whose coverage is too low to be luck, the clearest first.
+
+        A slice is one label of a column, its blanks, or a range of its numbers or dates. The frame
+        has its ``column``, ``label``, ``rows``, ``coverage``, ``missed_below`` and
+        ``missed_above``. The test allows for how many slices were tried.
+        """
         shares = self._shares
         found = [
             (column, label, int(inside.sum()), *(each[inside].mean() for each in shares.values()))
@@ -121,7 +140,10 @@ class Evaluation(Measures):
 
     @cached_property
     def giveaways(self) -> list[str]:
-        """The unused columns that are not searched, because they tell the outcome."""
+        """The unused columns that were not searched for slices, as they give the outcome away.
+
+        Rows that are picked by their true value miss often under any model.
+        """
         if not self._unused_names:
             return []
         known = [self.rows["prediction"], *(self._columns[name] for name in self.features)]
@@ -145,9 +167,19 @@ class Evaluation(Measures):
         return coverage_range(coverage * self.effective_rows, self.effective_rows)
 
     def by(self, labels: Any) -> pd.DataFrame:
-        """Return rows, coverage with its range, misses, and mean width for each label.
+        """Break the result down by any labels.
 
-        ``is_short`` allows for the number of labels, among which some fall low by luck.
+        Parameters
+        ----------
+        labels : array-like of shape (n,)
+            A label for each row, in the rows' order.
+
+        Returns
+        -------
+        table : DataFrame
+            For each label: its ``rows``, ``coverage`` with the 95% range from ``low`` to
+            ``high``, ``mean_width``, ``is_short``, ``missed_below`` and ``missed_above``.
+            ``is_short`` allows for the number of labels, among which some fall low by luck.
         """
         codes, names = pd.factorize(pd.Series(labels), sort=True, use_na_sentinel=False)
         if len(codes) != len(self.rows):
@@ -167,7 +199,18 @@ class Evaluation(Measures):
         return table.assign(is_short=is_short)[list(dict.fromkeys(order))].set_axis(list(names))
 
     def by_feature(self, name: str) -> pd.DataFrame:
-        """`by` over a column's commonest categories, or over fifths of its values."""
+        """Break the result down by a column's commonest labels, or by fifths of its values.
+
+        Parameters
+        ----------
+        name : str
+            Any column of the evaluated table.
+
+        Returns
+        -------
+        table : DataFrame
+            As from `by`.
+        """
         if name not in self._columns:
             raise ValueError(f"The model has no feature {name!r}, and the table no such column.")
         return self.by(parts_of(self._columns[name]))
@@ -200,9 +243,9 @@ class Evaluation(Measures):
 
     @cached_property
     def width_drivers(self) -> pd.Series:
-        """How far shuffling a feature moves a row's width, over the mean width; largest first.
+        """How far shuffling each feature moves the width, as a share of it; the largest first.
 
-        Of many features, only those along which the width varies most are tried.
+        It is measured on up to 400 rows, and on the 16 features along which the width varies most.
         """
         if self.predict_interval is None:
             raise ValueError("Only a table estimator's evaluation can tell what drives the width.")
@@ -222,7 +265,7 @@ class Evaluation(Measures):
         return pd.Series(moves, names, float).sort_values(ascending=False, kind="stable")
 
     def to_dict(self) -> dict[str, Any]:
-        """Return what `tubeloss evaluate --json` prints."""
+        """Return the figures and the verdict as plain values: what ``evaluate --json`` prints."""
         groups = self.groups
         return {
             "rows": len(self.rows),

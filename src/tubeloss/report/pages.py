@@ -28,7 +28,17 @@ _ADVICE_ON_SLICES = (
 
 
 def write_evaluation(result: Evaluation, path: str | os.PathLike[str], source: str = "") -> None:
-    """Write the page for what an estimator's ``evaluate`` returned. ``source`` names the rows."""
+    """Write an evaluation as one HTML page: its verdict, short slices, plots and worst misses.
+
+    Parameters
+    ----------
+    result : Evaluation
+        What an estimator's ``evaluate`` returned.
+    path : str or path
+        The file to write.
+    source : str, optional
+        A line under the title, to say which model and rows these are.
+    """
     is_in_slices = result.verdict != result.overall_verdict
     advice = _ADVICE_ON_SLICES if is_in_slices else _ADVICE.get(result.verdict or "", "")
     title = f"{result.bounds_name.capitalize()}s for {result.target}"
@@ -42,7 +52,21 @@ def write_forecast(
     path: str | os.PathLike[str],
     source: str = "",
 ) -> None:
-    """Write the page for a forecast, with the result of the forecaster's ``evaluate``, if any."""
+    """Write a forecast as one HTML page, with plots of the largest series and the backtest.
+
+    Parameters
+    ----------
+    forecaster : TubeForecaster
+        The fitted forecaster.
+    forecast : DataFrame
+        What its ``predict`` returned.
+    backtest : Backtest or None
+        What its ``evaluate`` returned. With None, the page says that nothing was checked.
+    path : str or path
+        The file to write.
+    source : str, optional
+        A line under the title, to say which data this is.
+    """
     advice = (
         f"This is a backtest: past forecasts with a horizon of {forecaster.h}, each made without "
         "the values that it predicts. Misses come in runs, and series can miss together; the "

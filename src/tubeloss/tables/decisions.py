@@ -21,9 +21,22 @@ from tubeloss.wording import shown
 
 class TableDecisions(TableIntervals):
     def predict_quantiles(self, X: Any, quantiles: Any) -> Floats:
-        """Return the values that these shares of outcomes stay under, of shape (n, quantiles).
+        """Return calibrated quantiles of each row's value.
 
-        They never cross, and the 0.9 quantile is the one-sided upper bound at 90%.
+        They never cross, and the 0.9 quantile is the one-sided upper bound at 90%. They stay
+        within the target's limits, and are whole numbers if the target is.
+
+        Parameters
+        ----------
+        X : data frame, array, dict or list of dicts
+            As in `predict`.
+        quantiles : float or list of float
+            Fractions between 0 and 1, such as ``[0.1, 0.5, 0.9]``.
+
+        Returns
+        -------
+        values : ndarray of shape (n, quantiles)
+            A column for each quantile, in the order given.
         """
         shares = check_shares(quantiles)
         self.check_level(shares.max(), "upper")
@@ -33,9 +46,21 @@ class TableDecisions(TableIntervals):
             return quantiles_of(self.fitted_.parts(features, workers), shares, workers)
 
     def predict_probability(self, X: Any, above: Any = None, below: Any = None) -> Floats:
-        """Return each row's chance of a value strictly ``above`` or ``below`` a threshold.
+        """Return each row's chance of a value above or below a threshold.
 
-        That is one number, or one for each row. With both, it is the chance of lying between.
+        Parameters
+        ----------
+        X : data frame, array, dict or list of dicts
+            As in `predict`.
+        above, below : float or array of shape (n,), optional
+            One threshold, or one for each row. They are strict, so ``above=0`` is the chance of
+            any cost at all. Both together give the chance of lying between them.
+
+        Returns
+        -------
+        chance : ndarray of shape (n,)
+            From 0 to 1. A chance under about one in the number of calibration rows is an
+            extrapolation.
         """
         if above is None and below is None:
             raise ValueError("Give a threshold, as in above=15 or below=0.")
@@ -54,16 +79,26 @@ class TableDecisions(TableIntervals):
     def predict_total(
         self, X: Any, by: Any = None, confidence_level: float | None = None, side: Side = "both"
     ) -> pd.DataFrame:
-        """Return the ``prediction``, ``lower`` and ``upper`` of the sum of the rows' values.
+        """Predict the sum of the rows' values, with an interval that has equal tails.
 
-        The interval allows for the model's own error, and for rows that err together.
+        Adding up the rows' bounds would be far too wide. This interval allows for each row's
+        noise, for the model's own error, and for rows that err together, such as those of one
+        day. The same rows in the same order give the same result.
 
         Parameters
         ----------
+        X : data frame, array, dict or list of dicts
+            As in `predict`.
         by : column name, list of names, or a label for each row, optional
-            Give a total for each group, indexed by its label. Any column of ``X`` will do.
-        side : {"both", "upper", "lower"}
-            One side gives only that bound.
+            Give a total for each group. Any column of ``X`` will do, and blanks are a group.
+        confidence_level, side
+            As in `predict_frame`.
+
+        Returns
+        -------
+        totals : DataFrame
+            The columns ``prediction``, ``lower`` and ``upper``, indexed by group. Without ``by``
+            it has the one row "total".
         """
         level, X = self.check_level(confidence_level, side), self._collected(X)
         self.check_level(0.5, "upper")
@@ -85,9 +120,22 @@ class TableDecisions(TableIntervals):
     def explain(self, X: Any, confidence_level: float | None = None) -> pd.DataFrame:
         """Say how far each feature moves a row's prediction, and the width of its interval.
 
-        Each row of ``X`` gets a line for the ``(average)`` training row, and then one for each
-        ``feature`` with its ``value``, the strongest first. The lines' ``prediction`` and ``width``
-        add up to the row's own. They are Shapley values: they describe the model, and not causes.
+        The effects are Shapley values: they describe the model, not causes. Each row takes about
+        a thousand predictions, so explain hundreds of rows, not millions.
+
+        Parameters
+        ----------
+        X : data frame, array, dict or list of dicts
+            As in `predict`.
+        confidence_level : float, optional
+            The level of the interval; by default the model's own.
+
+        Returns
+        -------
+        effects : DataFrame
+            The columns ``feature``, ``value``, ``prediction`` and ``width``, with ``X``'s index
+            repeated. Each row of ``X`` gets a line for the "(average)" training row, and then
+            one for each feature, the strongest first. They add up to its prediction and width.
         """
         level, X = self.check_level(confidence_level), self._collected(X)
         features = self._features(X)

@@ -34,9 +34,7 @@ _MANY_LABELS = 30
 
 
 class Summary(NamedTuple):
-    """``needed_columns`` are those that rows to predict must have. ``groups`` gives the calibration
-    rows of each group in the column ``calibrate_by`` that has a calibration of its own.
-    """
+    """A model's ``summary_``, which describes the fields."""
 
     target: str | None
     rows: int

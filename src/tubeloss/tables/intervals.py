@@ -29,16 +29,47 @@ class TableIntervals:
     fitted_: Fitted
 
     def predict(self, X: Any) -> Floats:
-        """Return each row's expected value. On very skewed data it can lie outside its interval."""
+        """Return each row's expected value.
+
+        This is the mean, so predictions add up to the right total. On a very skewed or
+        mostly-zero target it can lie outside the interval.
+
+        Parameters
+        ----------
+        X : data frame, array, dict or list of dicts
+            The rows to predict; a dict is one row. Columns are matched by name if `fit` had
+            names, and extra columns are ignored.
+
+        Returns
+        -------
+        prediction : ndarray of shape (n,)
+            One value a row.
+        """
         return self._fitted.prediction(self._parts(self._features(X, with_groups=False)))
 
     def predict_interval(
         self, X: Any, confidence_level: float | None = None, side: Side = "both"
     ) -> Floats:
-        """Return the lower and upper bounds, of shape (n, 2), at any level, without a refit.
+        """Return each row's lower and upper bound, at any level, without fitting again.
 
-        With ``side="upper"`` or ``"lower"`` all misses fall beyond that bound, and the other is
-        the target's limit or infinite.
+        The interval is shifted to be narrow, so its bounds are not the 5% and 95% quantiles. On
+        counts and ratings they are values that the target takes.
+
+        Parameters
+        ----------
+        X : data frame, array, dict or list of dicts
+            As in `predict`.
+        confidence_level : float, optional
+            The share of rows to cover; by default the model's own. 90% needs 9 calibration rows,
+            and 99% needs 99.
+        side : {"both", "upper", "lower"}, default="both"
+            "upper" gives a one-sided bound: "at most this, 90% of the time". The other bound is
+            then the target's limit, or infinite.
+
+        Returns
+        -------
+        bounds : ndarray of shape (n, 2)
+            The lower bounds, and the upper ones.
         """
         level, features = self.check_level(confidence_level, side), self._features(X)
         with start_workers(self.n_jobs) as workers:
@@ -53,17 +84,26 @@ class TableIntervals:
         side: Side = "both",
         flag_far: bool = False,
     ) -> pd.DataFrame:
-        """Return the columns ``prediction``, ``lower`` and ``upper``, with ``X``'s index.
+        """Return predictions and intervals together, as a pandas data frame.
 
         Parameters
         ----------
+        X : data frame, array, dict or list of dicts
+            As in `predict`.
         confidence_level : float or list of float, optional
-            A list gives a pair for each level: ``lower_80``, ``upper_80`` and so on.
-        side : {"both", "upper", "lower"}
+            By default the model's own. A list gives a pair of columns for each level:
+            ``lower_80``, ``upper_80`` and so on.
+        side : {"both", "upper", "lower"}, default="both"
             One side gives only that bound, such as "at most this, 95% of the time".
-        flag_far : bool
-            Add ``far_outside``: the columns in which a row lies far outside the training rows or
-            holds a label, an entity or a blank that they lacked; "" if there are none.
+        flag_far : bool, default=False
+            Add the column ``far_outside``. It names the columns in which a row lies far outside
+            the training data or holds a label, an ID or a blank that training lacked, and is ""
+            for other rows.
+
+        Returns
+        -------
+        frame : DataFrame
+            The columns ``prediction``, ``lower`` and ``upper``, with ``X``'s index.
         """
         is_list = np.ndim(confidence_level) > 0  # type: ignore[arg-type]
         asked: Any = confidence_level if is_list else [confidence_level]
@@ -81,7 +121,23 @@ class TableIntervals:
         return pd.DataFrame(columns, index=X.index if isinstance(X, pd.DataFrame) else None)
 
     def check_level(self, confidence_level: float | None = None, side: Side = "both") -> float:
-        """Return the level, or raise the error that asking for its intervals would."""
+        """Check that the model can give intervals at a level, without predicting any row.
+
+        Parameters
+        ----------
+        confidence_level, side
+            As in `predict_interval`.
+
+        Returns
+        -------
+        level : float
+            The level that was asked for, or else the model's own.
+
+        Raises
+        ------
+        ValueError
+            If `predict_interval` would, such as when there are too few calibration rows.
+        """
         asked = self.confidence_level if confidence_level is None else confidence_level
         return self._fitted.check_level(asked, side)
 

@@ -21,27 +21,32 @@ _NYSTROM_LANDMARKS, _QUICK_LANDMARKS = 500, 150
 
 
 class KernelTubeRegressor(BaseTubeRegressor):
-    """Prediction intervals whose two bounds are kernel expansions, fitted on the Tube gradient.
+    """Prediction intervals for a table from the paper's kernel machine.
+
+    Both bounds are kernel expansions, fitted on the Tube loss's gradient. It has the methods and
+    fitted attributes of `TubeRegressor`, which is narrower on tables with many weak features.
 
     Parameters
     ----------
-    kernel : {"rbf", "linear", "poly"}
+    kernel : {"rbf", "linear", "poly"}, default="rbf"
+        The kernel.
     degree : int, default=3
         The degree of the polynomial kernel.
-    bandwidth : float or "auto"
+    bandwidth : float or "auto", default="auto"
         The kernel's length scale, on standardised features. For "rbf", "auto" picks it by
         marginal likelihood.
-    regularization : float or "auto"
-        How strongly the bounds are held to their start. "auto" picks among 1, 10, 100
-        and infinity on held-out rows.
-    n_landmarks : int or "auto"
-        Rows in the expansion. "auto" is every row up to 1,000, which is exact, and 500 beyond
-        (Nystrom), so that memory is linear in rows.
+    regularization : float or "auto", default="auto"
+        How strongly the bounds are held to their starting point, a kernel ridge fit. "auto"
+        picks among 1, 10, 100 and infinity on held-out rows.
+    n_landmarks : int or "auto", default="auto"
+        The rows in the expansion. "auto" is every row up to 1,000, which is exact, and 500 beyond
+        (the Nystrom method), so that memory grows in step with the rows.
     confidence_level, r, delta, calibration, limits, n_jobs, random_state
         As in `TubeRegressor`.
 
     Examples
     --------
+    >>> import numpy as np
     >>> x = np.linspace(-4, 4, 300)[:, None]
     >>> y = np.sinc(x[:, 0] / np.pi) + np.random.default_rng(0).chisquare(3, 300)
     >>> KernelTubeRegressor(random_state=0).fit(x, y).r_ < 0.3

@@ -30,19 +30,32 @@ class TableMonitoring(TableIntervals):
         by: Any = None,
         tolerance: float = 0.0,
     ) -> Evaluation:
-        """Compare the intervals with true values: coverage, width, a verdict, and data to plot.
+        """Check the intervals against true values, on rows that the model has not seen.
 
-        Every column of ``X`` is searched for slices that fall short, also those that the model
-        does not use.
+        Every column of ``X`` is searched for slices with too little coverage, such as one region
+        or the latest dates. That includes the columns that the model does not use.
 
         Parameters
         ----------
-        side : {"both", "upper", "lower"}
-            Judge the interval, or a one-sided bound.
+        X : data frame or array
+            As in `predict`.
+        y : array-like of shape (n,)
+            The true values.
+        confidence_level : float, optional
+            The level to check; by default the model's own.
+        side : {"both", "upper", "lower"}, default="both"
+            Check the interval, or a one-sided bound.
         by : column name, or a label for each row, optional
-            Show each of these groups. By default, those that the model is calibrated by.
-        tolerance : float
-            Call coverage short only if it is significantly below the level less this, such as 0.02.
+            Show the coverage of each of these groups; by default those of ``calibrate_by``. A
+            measurement with many values is cut into fifths.
+        tolerance : float, default=0.0
+            A shortfall to accept. With 0.02, 90% intervals are "short" only if they cover
+            significantly less than 88%.
+
+        Returns
+        -------
+        result : Evaluation
+            The coverage, the width, a verdict, and the data for plots and reports.
         """
         level, X = self.check_level(confidence_level, side), self._collected(X)
         if not (is_number(tolerance) and 0 <= tolerance < level):
@@ -85,7 +98,21 @@ class TableMonitoring(TableIntervals):
         )
 
     def was_trained_on(self, X: Any, y: Any) -> bool:
-        """Say whether these rows include a noticeable share of the rows given to `fit`."""
+        """Say whether these rows include some that were given to `fit`.
+
+        It compares them with a sample of 16,384 row hashes, so it overlooks an overlap under
+        about 5%. Of a million training rows, it can also overlook a batch of a few hundred.
+
+        Parameters
+        ----------
+        X, y
+            As in `evaluate`.
+
+        Returns
+        -------
+        overlaps : bool
+            True if training rows were recognised.
+        """
         features = self._features(X, with_groups=False)
         values, _ = as_target(y, len(features.encoded))
         return self.fitted_.fingerprint.recognises(self._hashes(features, values))

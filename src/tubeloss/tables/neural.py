@@ -21,24 +21,33 @@ _NETWORKS = {"default": "centred", "paper": "plain"}
 
 
 class NeuralTubeRegressor(BaseTubeRegressor):
-    """Prediction intervals from an MLP trained with the Tube loss. It needs the torch extra.
+    """Prediction intervals for a table from neural networks. It needs the ``torch`` extra.
+
+    It trains multilayer perceptrons with the Tube loss, and has the methods and fitted
+    attributes of `TubeRegressor`.
 
     Parameters
     ----------
-    preset : {"default", "paper"}
-        "default" has a centre head with the tube around it. "paper" is the plain network with
-        two outputs, trained on the Tube loss alone.
+    preset : {"default", "paper"}, default="default"
+        "default" predicts a centre and a scale, and the bounds around them. "paper" is the plain
+        network with two outputs, trained on the Tube loss alone; its intervals are much wider.
     n_members : int, default=1
         Networks in the ensemble. They train as one batched model, and their bounds are averaged.
-    hidden_layer_sizes : tuple of int
-    max_steps : int or "auto"
-        Gradient steps; "auto" grows with the table. Training stops early on held-out rows.
-    batch_size : int
-    learning_rate : float
+    hidden_layer_sizes : tuple of int, default=(64, 64, 64)
+        The units in each hidden layer, with SiLU between layers.
+    max_steps : int or "auto", default="auto"
+        The most gradient steps. "auto" is 50 times the square root of the number of rows, from
+        200 to 30,000. Training stops early on held-out rows.
+    batch_size : int, default=128
+        Rows in each step.
+    learning_rate : float, default=0.01
+        For AdamW, with a cosine decay.
     device : str, default="auto"
-        Where to train: "auto" takes a CUDA GPU if there is one. Prediction runs on the CPU.
-    calibration : {"auto", "cross", "split", "none"}
-        "auto" is "split" above 100 rows. "cross" trains five times as many members.
+        Where to train: "auto" takes a CUDA GPU if there is one. Prediction runs on the CPU, so a
+        saved model loads anywhere.
+    calibration : {"auto", "cross", "split", "none"}, default="auto"
+        "auto" is "split" above 100 rows. "cross" trains five times as many networks, and covers
+        several points too much.
     confidence_level, r, delta, limits, n_jobs, random_state
         As in `TubeRegressor`.
     """

@@ -17,7 +17,20 @@ class TableRecalibration(TableIntervals):
     def conformalize(self, X: Any, y: Any, calibrate_by: Any = None) -> Self:
         """Replace the calibration with a split-conformal one on fresh rows.
 
-        ``calibrate_by`` is as in `fit`; by default it stays what it was.
+        Use it for one large sample of the rows that the model will meet. The model is not trained
+        again, and what `update` has learned is forgotten.
+
+        Parameters
+        ----------
+        X, y
+            Rows with their true values, as in `evaluate`. Training rows are refused.
+        calibrate_by : column name or named series, optional
+            As in `fit`. By default it stays what it was.
+
+        Returns
+        -------
+        self : estimator
+            The model, recalibrated in place.
         """
         fitted, features = self._fitted, self._features(X, with_groups=calibrate_by is None)
         values, _ = as_target(y, len(features.encoded))
@@ -47,10 +60,22 @@ class TableRecalibration(TableIntervals):
         return self
 
     def update(self, X: Any, y: Any) -> Self:
-        """Take in later rows with known values, so that the intervals follow any drift.
+        """Adapt the intervals to later rows, once their true values are known.
 
-        Call it with each new batch, such as a week's rows. The model is not trained again. Its
-        calibration is pooled with the recent errors, and a lasting bias is taken out.
+        Call it with each new batch: a week's rows, a day's, or one. Recent errors are pooled with
+        the calibration, and a lasting bias is taken out, of `predict` too. The model is not
+        trained again, so it cannot learn that a feature's effect has changed.
+
+        Parameters
+        ----------
+        X, y
+            Rows with their true values, as in `evaluate`. Rows that the model has already had
+            are refused.
+
+        Returns
+        -------
+        self : estimator
+            The model, updated in place.
         """
         fitted, features = self._fitted, self._features(X)
         if fitted.method == "none":

@@ -25,38 +25,41 @@ from tubeloss.threads import Workers
 
 
 class TubeRegressor(BaseTubeRegressor):
-    """Prediction intervals for a table: a centre, Tube-loss bounds around it, and calibration.
+    """Predictions with calibrated intervals for a table. This is the estimator to start with.
+
+    It fits a point model, learns bounds around it with the Tube loss, and calibrates them on
+    rows that were held out. It is a scikit-learn estimator, and works in ``Pipeline``,
+    ``GridSearchCV`` and joblib. After `fit`, `held_out_` says how well it did.
 
     Parameters
     ----------
     confidence_level : float, default=0.9
-        The share of new rows that the intervals should cover.
-    preset : {"default", "fast"}
+        The share of new rows that the intervals should cover, as a fraction.
+    preset : {"default", "fast"}, default="default"
         "fast" takes a small part of the time and gives wider intervals.
-    estimator : regressor, optional
-        Your own point model as the centre. It is cloned and cross-fitted, unless it is a
-        ``FrozenEstimator``: that is used as it is, and the rows must be new to it.
-    r : float or "auto"
-        Where the split point lies between the bounds. "auto" shifts the tube to where the
-        residuals are dense.
-    delta : float or "auto"
-        The width penalty. "auto" sets it when held-out coverage is above the level.
-    calibration : {"auto", "cross", "split", "none"}
-        "cross" calibrates on out-of-fold errors. "split" sets rows aside and has the exact
-        guarantee. "auto" is "cross" up to 50,000 rows. "none" gives the raw bounds.
-    limits : "auto" or (low, high)
-        Limits of the target, with None for no limit. "auto" is a floor at 0 when no training
-        or calibration target is negative.
+    estimator : scikit-learn regressor, optional
+        Your own point model, in place of the built-in one. It is cloned and fitted on five
+        folds, even if it is fitted already. A ``FrozenEstimator`` is used as it is, so the rows
+        given to `fit` must be new to it. A model with ``estimator`` is stored with
+        ``joblib.dump``, not with `save`.
+    r : float or "auto", default="auto"
+        The Tube loss's shift, between 0 and 1. Under 0.5 it moves the interval down, which suits
+        errors with a long upper tail. "auto" finds the narrowest interval; see `r_`.
+    delta : float or "auto", default=0.0
+        The Tube loss's penalty on width. "auto" sets one if the bounds cover too many held-out
+        rows before calibration; see `delta_`.
+    calibration : {"auto", "cross", "split", "none"}, default="auto"
+        "cross" calibrates on out-of-fold errors, so every row is also learned from. "split" sets
+        rows aside, and has the exact conformal guarantee. "auto" is "cross" up to 50,000 rows
+        and "split" above. "none" gives uncalibrated bounds, at ``confidence_level`` only.
+    limits : "auto" or (low, high), default="auto"
+        The lowest and highest value that the target can take, with None for no limit. "auto" is
+        a floor at 0 when no training or calibration target is negative.
     n_jobs : int, optional
-        Threads, for every library. By default, all that the CPU quota and OpenMP's limits allow.
+        Threads, for every library. By default, all that the CPU quota, ``OMP_NUM_THREADS``,
+        joblib and threadpoolctl allow. -1 is every core.
     random_state : int, optional
-
-    Attributes
-    ----------
-    r_, delta_ : float
-        The values that were used.
-    held_out_ : HeldOut or None
-        ``rows``, ``coverage`` and ``mean_width`` of a check on held-out rows.
+        The same seed gives the same model, with any number of threads.
 
     Examples
     --------
