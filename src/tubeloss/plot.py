@@ -15,7 +15,7 @@ from matplotlib.ticker import FuncFormatter, PercentFormatter
 from tubeloss.evaluation import Evaluation, parts_of
 from tubeloss.maths.checks import first_few
 from tubeloss.series.backtest_result import Backtest
-from tubeloss.wording import percent
+from tubeloss.wording import percent, shortened
 
 __all__ = [
     "calibration",
@@ -267,7 +267,7 @@ def _coverage_dots(result: Evaluation, table: pd.DataFrame, title: str, ax: Axes
     ax.locator_params(axis="x", nbins=5, steps=[1, 2, 5, 10])
     ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     ax.set_xlabel("Coverage, with its 95% range")
-    ax.set_ylabel(_shortened(title), parse_math=False)
+    ax.set_ylabel(_as_label(title), parse_math=False)
     _legend_above(ax)
     return ax
 
@@ -283,12 +283,12 @@ def _prepared(ax: Axes | None, size: tuple[float, float] = (6, 3.8)) -> Axes:
 
 def _label_rows(ax: Axes, names: pd.Index) -> None:
     # Without parse_math=False, text between two dollar signs would be read as a formula.
-    ax.set_yticks(range(len(names)), [_shortened(name) for name in names], parse_math=False)
+    ax.set_yticks(range(len(names)), [_as_label(name) for name in names], parse_math=False)
     ax.set_ylim(max(len(names), 1) - 0.4, -0.6)
 
 
 def _label_target(ax: Axes, name: str) -> None:
-    ax.set_ylabel(_shortened(name), parse_math=False)
+    ax.set_ylabel(_as_label(name), parse_math=False)
     ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
 
 
@@ -309,6 +309,6 @@ def _legend_above(ax: Axes) -> None:
     )
 
 
-def _shortened(label: object) -> str:
+def _as_label(label: object) -> str:
     text = "".join(letter if letter.isprintable() else " " for letter in str(label))
-    return text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 1] + "…"
+    return shortened(text, _LONGEST_LABEL)

@@ -27,5 +27,8 @@ def shown(value: Any) -> str:
         number = float(value)
         could_be_a_year = abs(number) < 1e4 and number.is_integer()
         return str(int(number)) if could_be_a_year else amount(number)
-    text = str(value)
-    return text if len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 1] + "…"
+    return shortened(str(value), _LONGEST_TEXT)
+
+
+def shortened(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"

@@ -1,11 +1,13 @@
 """`tubeloss predict`. It holds one batch of rows at a time, unless it adds them up."""
 
+import re
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pandas as pd
 
+from tubeloss.calibration.calibrator import Side
 from tubeloss.cli.batches import Predictions, Tally, predict_batch
 from tubeloss.cli.inputs import (
     features_for,
@@ -22,6 +24,9 @@ from tubeloss.cli.terminal import note, progress
 from tubeloss.files.conventions import Conventions
 from tubeloss.files.values import Reader
 from tubeloss.files.writing import check_format, table_writer, write_frame
+from tubeloss.tables.answers import Answers
+
+_OWN_COLUMNS = re.compile(r"rows|prediction|(lower|upper)(_[\d.]+)?")
 
 
 def run_predict(
@@ -65,28 +70,27 @@ def run_total(
                 reader = without_total(reader, target)
         X, names = features_for(model, reader), [reader.find(name) for name in by]
         keys = pd.DataFrame({name: _as_typed(reader, name) for name in names}, X.index)
-    groups = keys.groupby(names, dropna=False, observed=True) if names else None
-    labels = groups.ngroup().to_numpy() if groups else None
-    result = (
-        groups.size().rename("rows").reset_index() if groups else pd.DataFrame({"rows": [len(X)]})
-    )
-    levels, added = sorted(set(request.levels)) or [model.confidence_level], {}
+    labels, result, answers = None, pd.DataFrame({"rows": [len(X)]}), Answers(model, X)
+    if names:
+        groups = keys.groupby(names, dropna=False, observed=True)
+        labels, result = groups.ngroup().to_numpy(), groups.size().rename("rows").reset_index()
+    levels = sorted(set(request.levels))
+    asked = levels if len(levels) > 1 else next(iter(levels), None)
     with progress():
-        for level in levels:
-            total = model.predict_total(X, labels, level, request.side)
-            added["prediction"] = total.pop("prediction").to_numpy()
-            suffix = f"_{level * 100:.10g}" if len(levels) > 1 else ""
-            added |= {name + suffix: bound.to_numpy() for name, bound in total.items()}
-    write_frame(result.assign(**added), output)
-    Tally.of(model.predict_frame(X, flag_far=True)).tell(request, None)
+        totals = answers.total(labels, asked, cast(Side, request.side))
+    write_frame(result.join(totals.reset_index(drop=True)), output)
+    Tally.of(answers.frame([], "both", flag_far=True)).tell(request, None)
     if output:
         note(f"Wrote {len(result):,} total{'s' * (len(result) > 1)} to {output}.")
 
 
 def _as_typed(reader: Reader, name: str) -> pd.Series:
     """Codes keep their leading zeros, and dates and other numbers sort by their value."""
-    if name in ("rows", "prediction", "lower", "upper"):
-        raise ValueError(f"The totals have a column {name!r} of their own. Rename the table's.")
+    if _OWN_COLUMNS.fullmatch(name):
+        raise ValueError(
+            f"--by cannot use {name!r}, as the totals have a column of that name. "
+            "Rename it in the table."
+        )
     values = read_any(reader, name)
     if values.dtype.kind == "f" and reader.cells.is_text(name):
         text = reader.labels(name, []).astype(object)

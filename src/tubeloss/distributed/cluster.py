@@ -7,6 +7,7 @@ from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from typing import Any
 
+import dask.dataframe as dd
 from distributed import Client, Future, KilledWorker, LocalCluster, get_client, wait
 
 from tubeloss.threads import thread_count
@@ -20,6 +21,11 @@ class ClusterError(OSError):
     """Dask gave up on a task, lost its scheduler, or had no worker for a minute."""
 
 
+def check_frame(frame: Any) -> None:
+    if not isinstance(frame, dd.DataFrame):
+        raise ValueError(f"frame must be a Dask data frame; got {type(frame).__name__}.")
+
+
 @contextmanager
 def connected(scheduler: str | None, workers: int | None, n_jobs: int | None) -> Iterator[Client]:
     """Connect to ``scheduler``, or start ``workers`` processes, or else use the current client."""
@@ -27,11 +33,7 @@ def connected(scheduler: str | None, workers: int | None, n_jobs: int | None) ->
         with Client(scheduler, timeout=15) as client:
             yield client
         return
-    if workers is None:
-        with suppress(ValueError):
-            current = get_client()
-            workers = 0
-    if workers == 0:
+    if workers is None and (current := _current_client()):
         yield current
         return
     with (
@@ -72,6 +74,12 @@ def results(client: Client, futures: list[Future]) -> list[Any]:
                 break
             _finish(client, [future])
     return fetched
+
+
+def _current_client() -> Client | None:
+    with suppress(ValueError):
+        return get_client()
+    return None
 
 
 def _finish(client: Client, futures: list[Future]) -> None:

@@ -16,7 +16,7 @@ from sklearn.base import clone
 
 from tubeloss.calibration.calibrator import Side
 from tubeloss.data.schema import require_columns
-from tubeloss.distributed.cluster import connected, live_workers, results
+from tubeloss.distributed.cluster import check_frame, connected, live_workers, results
 from tubeloss.distributed.series_rows import (
     by_series,
     census_of,
@@ -88,8 +88,7 @@ def forecast(
     """
     if not isinstance(forecaster, TubeForecaster):
         raise ValueError(f"forecaster must be a TubeForecaster; got {type(forecaster).__name__}.")
-    if not isinstance(frame, dd.DataFrame):
-        raise ValueError(f"frame must be a Dask data frame; got {type(frame).__name__}.")
+    check_frame(frame)
     forecaster._check_question(level, side, quantiles)
     fitted: ForecastState | None = getattr(forecaster, "fitted_", None)
     columns = fitted.table.columns if fitted else forecaster._columns()

@@ -10,6 +10,7 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from tubeloss.calibration.calibrator import Side
+from tubeloss.distributed.cluster import check_frame
 from tubeloss.distributed.originals import restored
 
 
@@ -36,8 +37,7 @@ def predict(
     intervals : Dask data frame
         The columns of ``predict_frame``, with ``frame``'s index.
     """
-    if not isinstance(frame, dd.DataFrame):
-        raise ValueError(f"frame must be a Dask data frame; got {type(frame).__name__}.")
+    check_frame(frame)
     # Dask runs partitions side by side, so each gets one thread.
     single, options = copy(model).set_params(n_jobs=1), (confidence_level, side, flag_far)
     meta = _predict(frame._meta, single, options)  # A mistake shows now, not on a worker.

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from tubeloss.data.codes import cluster_codes
 from tubeloss.evaluation.columns import as_numbers, is_ordered
 from tubeloss.evaluation.dependence import Clustering
-from tubeloss.maths.checks import Floats, Ints
+from tubeloss.maths.checks import Floats
 
 _STRETCHES = (8, 32, 128, 1024)
 _MOST_COLUMNS = 4
@@ -34,23 +35,23 @@ def find_clusterings(
         days = pd.DataFrame({name: columns[name] for name in calendar}).groupby(calendar).ngroup()
         yield from in_time(" and ".join(calendar), days.to_numpy(float))
     if entity:
-        yield Clustering(entity, _codes(as_numbers(columns[entity])))
+        yield Clustering(entity, cluster_codes(as_numbers(columns[entity])))
     for name in dict.fromkeys([*groups, *sorted_by(columns), *unused]):
         if name != entity and columns[name].dtype.kind != "M":
             values = as_numbers(columns[name])
             fewest = _FEWEST_GROUPS if name in groups else _FEWEST_UNNAMED_GROUPS
             is_measured = (np.nan_to_num(values) % 1).any()
             if not is_measured and len(pd.unique(values)) >= fewest:
-                yield Clustering(name, _codes(values), are_groups=True)
+                yield Clustering(name, cluster_codes(values), are_groups=True)
 
 
 def in_time(name: str, days: Floats) -> Iterator[Clustering]:
     """Yield the clusterings by moment, by day, and by ever longer stretches with equal rows."""
-    moments = _codes(days)
+    moments = cluster_codes(days, sort=True)
     counts = np.bincount(moments)
     yield Clustering(name, moments)
     if (np.nan_to_num(days) % 1).any():
-        yield Clustering(name, _codes(np.floor(days)))
+        yield Clustering(name, cluster_codes(np.floor(days)))
     for count in _STRETCHES:
         if 2 * count <= len(counts):
             stretch = (np.cumsum(counts) - counts / 2) * count // len(days)
@@ -77,9 +78,3 @@ def sorted_by(columns: dict[str, pd.Series]) -> list[str]:
             if 1 < runs == len(pd.unique(codes)) < len(codes) / 2:
                 found.append(name)
     return found
-
-
-def _codes(values: Floats) -> Ints:
-    """Number the values in order. A blank shares its cluster with no other row."""
-    codes, is_blank = np.unique(values, return_inverse=True)[1], np.isnan(values)
-    return codes + (np.cumsum(is_blank) - 1) * is_blank

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
+from tubeloss.data.codes import named_groups
 from tubeloss.data.labels import labels_of
 from tubeloss.data.times import ISO_DATE, parse_times
 from tubeloss.maths.checks import Floats
 from tubeloss.wording import shown
 
-MISSING = "(missing)"
 _OTHER = "(other)"
 _MOST_PARTS, _MOST_VALUES = 8, 50
 _DAYS_WITH_HOURS = 10
@@ -63,7 +63,7 @@ def groups_of(cells: pd.Series) -> pd.Categorical:
         names = list(map(shown, distinct)) if is_time else labels_of(pd.Series(distinct))[1]
     else:
         codes, names = labels_of(cells)
-    return _labelled(codes, names).remove_unused_categories()
+    return named_groups(codes, names).remove_unused_categories()
 
 
 def parts_of(values: pd.Series) -> pd.Categorical:
@@ -87,10 +87,4 @@ def parts_of(values: pd.Series) -> pd.Categorical:
         part = np.full(len(distinct), len(common))
         part[common] = np.arange(len(common))
         names = [*distinct[common], _OTHER]
-    return _labelled(np.append(part, -1)[codes], names)
-
-
-def _labelled(codes: Any, names: list[str]) -> pd.Categorical:
-    """Merge equal names, and name the code -1."""
-    merged, labels = pd.factorize(np.array([*names, MISSING], object))
-    return pd.Categorical.from_codes(merged[codes], labels)
+    return named_groups(np.append(part, -1)[codes], names)

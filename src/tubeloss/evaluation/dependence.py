@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from scipy.special import betaincinv, chdtrc, chdtri, ndtr, ndtri, stdtrit
 
 from tubeloss.caching import cached_property
+from tubeloss.data.codes import pair_codes
 from tubeloss.maths.checks import Floats, Ints, Mask
 
 # The p-values under which clusters count: at first, and once rows are known to go together.
@@ -224,9 +224,10 @@ def _standardised(signal: Floats, kept: Mask) -> Floats:
 
 def _crossed(first: Ints, second: Ints) -> tuple[Ints, Ints]:
     """Return each row's pair of codes as one code, and the first code of each pair."""
-    count = int(second.max()) + 1
-    cells, pairs = pd.factorize(first.astype(np.int64) * count + second)
-    return cells, pairs // count
+    cells = pair_codes(first, second)
+    first_of_cell = np.empty(cells.max() + 1, int)
+    first_of_cell[cells] = first
+    return cells, first_of_cell
 
 
 def _as_misses(effect: _Effect, below: float, above: float) -> _Effect:

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import bdtr, rel_entr
 
-from tubeloss.evaluation.columns import MISSING, as_numbers, is_ordered, range_in_words
+from tubeloss.data.codes import MISSING
+from tubeloss.evaluation.columns import as_numbers, is_ordered, range_in_words
 from tubeloss.evaluation.dependence import Dependence, coverage_range
 from tubeloss.maths.checks import Floats, Mask
 

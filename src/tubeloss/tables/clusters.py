@@ -7,6 +7,7 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
+from tubeloss.data.codes import cluster_codes, pair_codes
 from tubeloss.data.groups import combined_keys
 from tubeloss.data.schema import Schema
 from tubeloss.maths.checks import Floats, Ints
@@ -43,7 +44,7 @@ class Clusters:
         place = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
         shares = np.where(self.keys[place] == keys, self.shares[place], 0)
         total, known = (np.bincount(group, each, count) for each in (units, units * shares))
-        pairs = pair_sums(codes_of(keys), units, group, count)
+        pairs = pair_sums(cluster_codes(keys), units, group, count)
         return self.covariance * (pairs - 2 * total * known + total**2 * (self.shares**2).sum())
 
 
@@ -64,15 +65,9 @@ def clusterings(schema: Schema, X: Floats) -> Iterator[Clusters]:
     yield from (Clusters(np.array(pair)) for pair in pairwise(repeated))
 
 
-def codes_of(keys: Floats | Ints) -> Ints:
-    """Number the keys from 0. Each blank is a cluster of its own."""
-    codes, distinct = pd.factorize(keys)
-    return np.where(codes < 0, len(distinct) + np.cumsum(codes < 0) - 1, codes)
-
-
 def pair_sums(codes: Ints, values: Floats, group: Ints | None = None, count: int = 1) -> Floats:
     """Return for each group the sum of the products of two of its rows that share a code."""
-    cells = codes if group is None else codes_of(codes * count + group)
+    cells = codes if group is None else pair_codes(codes, group)
     products = values * (np.bincount(cells, values)[cells] - values)
     return (
         products.sum(keepdims=True) if group is None else np.bincount(group, products, count) * 1.0

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import scipy
 
+from tubeloss.data.codes import cluster_codes
 from tubeloss.data.folds import joined_unless_chained
 from tubeloss.data.groups import combined_keys
 from tubeloss.data.rows import sample_of
@@ -58,8 +59,7 @@ class Entities:
 
     def groups(self, sample: Sample) -> Ints:
         """Return fold groups that keep each entity whole. A blank is no entity."""
-        codes = pd.factorize(self.keys(sample.rows.X))[0]
-        codes = pd.factorize(np.where(codes < 0, len(codes) + np.arange(len(codes)), codes))[0]
+        codes = pd.factorize(cluster_codes(self.keys(sample.rows.X)))[0]
         return joined_unless_chained(codes, sample.fold_groups)
 
 

@@ -18,13 +18,13 @@ from tubeloss.data.columns import Column
 from tubeloss.data.fingerprint import Fingerprint
 from tubeloss.data.sample import Features
 from tubeloss.data.schema import Schema
-from tubeloss.data.support import NEW_LABEL, USUAL, Support
+from tubeloss.data.support import NEW_LABEL, Support
 from tubeloss.data.target import Target
 from tubeloss.maths.checks import Floats, Ints, Mask, check_choice, check_level
 from tubeloss.storage.records import require, stored
 from tubeloss.tables.entities import Entities
-from tubeloss.tables.parts import Part, gathered, quantiles
-from tubeloss.tables.recent import Recent, moved
+from tubeloss.tables.parts import Part, gathered
+from tubeloss.tables.recent import Recent
 from tubeloss.tables.routes import Predictor, Route, imputed
 from tubeloss.threads import Workers
 
@@ -146,49 +146,44 @@ class Fitted:
             if self.forward and self._has_later_routes
             else nowhere
         )
-        for route in self._current_routes:
+        for route in self.routes:
             index = np.flatnonzero(
                 (is_new == route.for_new_entities) & (is_later == route.for_later_rows)
             )
             predictor, kinds = route.predictor or self.routes[0].predictor, novelty[index]
             assert predictor
-            if len(index) and len(predictor.view.hidden):
-                kinds[:, np.isin(self.schema.places, predictor.view.hidden)] = USUAL
-            yield route, predictor, index, kinds
+            yield route, predictor, index, predictor.view.visible_novelty(kinds, self.schema)
 
     def parts(self, features: Features, workers: Workers) -> list[Part]:
+        """Predict the rows, in parts that each share a calibration."""
         parts = []
         for number, (route, predictor, rows, novelty) in enumerate(self.by_route(features.encoded)):
-            recent = self.recent if self.recent and number in self.recent.routes else None
             for pattern, index in _by_pattern(rows, novelty):
                 own, new = features.take(index), None
                 if pattern.any() and route.reserve:
-                    new = self.routes[number].novelty(
-                        predictor, pattern, self.schema, self.level, workers
-                    )
+                    new = route.novelty(predictor, pattern, self.schema, self.level, workers)
                     own = imputed(own, pattern, new.imputer, self.schema)
                     bands = predictor.bands_despite(pattern[None], own, self.schema, workers)
                     bands = new.allowance.applied(bands)
                 else:
                     bands = predictor.bands(own, workers)
-                if recent:
-                    bands = moved(bands, recent.offset, predictor.shape.mass is not None)
-                parts.append(Part(index, route, predictor, own, bands, new, self.level, recent))
+                part = Part(index, number, route, predictor, own, bands, new, self.level)
+                parts.append(self.with_updates(part))
         return parts
+
+    def with_updates(self, part: Part) -> Part:
+        """Apply what `update` has learned to a part that the model as fitted has predicted."""
+        if self.recent is None or part.route_number not in self.recent.routes:
+            return part
+        route = self.updated_routes[part.route_number]
+        return part.shifted(self.recent.offset)._replace(route=route, recent=self.recent)
 
     def prediction(self, parts: list[Part]) -> Floats:
         return np.clip(gathered(parts, lambda part: part.bands.mean), *self.limits)
 
-    def interval(
-        self, parts: list[Part], level: float, side: Side = "both", workers: Workers | None = None
-    ) -> Floats:
-        if side == "both":
-            bounds = gathered(parts, lambda part: part.interval(level), 2)
-            return bounds if self.routes[0].calibrator else bounds.clip(*self.limits)
-        share = np.array([level if side == "upper" else 1 - level])
-        bounds = np.tile(self.limits, (sum(len(part.rows) for part in parts), 1)).astype(float)
-        bounds[:, int(side == "upper")] = quantiles(parts, share, workers or Workers())[:, 0]
-        return bounds
+    def interval(self, parts: list[Part], level: float) -> Floats:
+        bounds = gathered(parts, lambda part: part.interval(level), 2)
+        return bounds if self.routes[0].calibrator else bounds.clip(*self.limits)
 
     def is_new(self, frame: pd.DataFrame, encoded: Floats) -> Mask:
         """Return a column for each used one, true where a row holds what training lacked."""
@@ -198,9 +193,8 @@ class Fitted:
             if column.levels and (is_unknown := ~(values[:, i] < len(column.levels))).any():
                 is_new[:, i] |= is_unknown & frame[column.name].notna().to_numpy()
         if self.entities and not self.entities.are_usual:
-            is_new[:, schema.places == self.entities.places[0]] |= self.entities.is_new(encoded)[
-                :, None
-            ]
+            is_key = schema.places == self.entities.places[0]
+            is_new[:, is_key] |= self.entities.is_new(encoded)[:, None]
         return is_new
 
     def has_seen(self, hashes: Ints) -> bool:
@@ -214,7 +208,7 @@ class Fitted:
         return any(rows.recognises(hashes) for rows in seen if rows)
 
     @cached_property
-    def _current_routes(self) -> list[Route]:
+    def updated_routes(self) -> list[Route]:
         return self.recent.adapted(self.routes) if self.recent else self.routes
 
     @property

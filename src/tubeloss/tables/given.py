@@ -67,7 +67,7 @@ def as_given(X: Any, schema: Schema) -> Any:
 
 def with_blanks_filled(given: Any, columns: Ints, schema: Schema) -> Any:
     """Fill the blanks of these used columns with a value that is typical and did occur."""
-    frame, cells = as_frame(given).set_axis(schema.names, axis=1), {}
+    frame, cells = _named_frame(given, schema), {}
     for column in (schema.used[i] for i in columns):
         if column.kind == "number":
             cells[column.name] = (
@@ -78,7 +78,7 @@ def with_blanks_filled(given: Any, columns: Ints, schema: Schema) -> Any:
 
 def with_novelty(given: Any, pattern: Ints, own: Ints, schema: Schema) -> Any:
     """Give every row the pattern's blanks and, unless its ``own`` is new, an unknown label."""
-    frame, cells = as_frame(given).set_axis(schema.names, axis=1), {}
+    frame, cells = _named_frame(given, schema), {}
     for i in np.flatnonzero(pattern):
         values = frame[name := schema.used[i].name]
         if pattern[i] == NEW_BLANK:
@@ -100,7 +100,7 @@ def with_novelty(given: Any, pattern: Ints, own: Ints, schema: Schema) -> Any:
 
 def mixed_rows(first: Any, second: Any, sources: Ints, schema: Schema) -> Any:
     """Return rows whose used columns each come from their own row among those of two tables."""
-    frames = [as_frame(each).set_axis(schema.names, axis=1) for each in (first, second)]
+    frames = [_named_frame(each, schema) for each in (first, second)]
     both, cells = pd.concat(frames, ignore_index=True), {}
     for column, source in zip(schema.used, sources.T, strict=True):
         values = both[column.name]
@@ -127,8 +127,12 @@ def _with_known_spellings(given: Any, schema: Schema) -> Any:
     return _with_columns(given, cells, schema) if cells else given
 
 
+def _named_frame(given: Any, schema: Schema) -> pd.DataFrame:
+    return as_frame(given).set_axis(schema.names, axis=1)
+
+
 def _with_columns(given: Any, cells: dict[str, Any], schema: Schema) -> Any:
-    frame = as_frame(given).set_axis(schema.names, axis=1).assign(**cells)
+    frame = _named_frame(given, schema).assign(**cells)
     if isinstance(given, pd.DataFrame):
         return frame.set_axis(given.columns, axis=1)
     if isinstance(given, pd.Series):

@@ -44,7 +44,7 @@ def reserve_of(
     level: float,
 ) -> Reserve | None:
     """A label that was new to its fold's model is made new to the final one too."""
-    if all(c.kind == "text" for c in schema.used) or not route.calibrators[0].reaches(level):
+    if all(c.kind == "text" for c in schema.used) or not route.calibrators.interval.reaches(level):
         return None
     with warnings.catch_warnings(action="ignore"):
         ratios = route.group_ratios(features.calibration_group, level)

@@ -1,6 +1,5 @@
 """From the rows that a user gives to their predictions and intervals."""
 
-import warnings
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
@@ -8,15 +7,15 @@ import numpy as np
 import pandas as pd
 
 from tubeloss.calibration.calibrator import Side
+from tubeloss.data.caller import warn_caller
 from tubeloss.data.fingerprint import hash_rows
 from tubeloss.data.groups import group_labels
 from tubeloss.data.inputs import as_frame, collected, is_table
 from tubeloss.data.sample import Features
 from tubeloss.data.schema import Schema, UnseenCategoryWarning, require_columns
 from tubeloss.maths.checks import Floats, Ints, Mask, first_few
+from tubeloss.tables.answers import Answers
 from tubeloss.tables.fitted import Fitted
-from tubeloss.tables.parts import Part
-from tubeloss.threads import start_workers
 from tubeloss.wording import shown
 
 
@@ -45,7 +44,7 @@ class TableIntervals:
         prediction : ndarray of shape (n,)
             One value a row.
         """
-        return self._fitted.prediction(self._parts(self._features(X, with_groups=False)))
+        return Answers(self, X, with_groups=False).prediction()
 
     def predict_interval(
         self, X: Any, confidence_level: float | None = None, side: Side = "both"
@@ -71,11 +70,7 @@ class TableIntervals:
         bounds : ndarray of shape (n, 2)
             The lower bounds, and the upper ones.
         """
-        level, features = self.check_level(confidence_level, side), self._features(X)
-        with start_workers(self.n_jobs) as workers:
-            return self.fitted_.interval(
-                self.fitted_.parts(features, workers), level, side, workers
-            )
+        return Answers(self, X).interval(confidence_level, side)
 
     def predict_frame(
         self,
@@ -105,20 +100,7 @@ class TableIntervals:
         frame : DataFrame
             The columns ``prediction``, ``lower`` and ``upper``, with ``X``'s index.
         """
-        is_list = np.ndim(confidence_level) > 0  # type: ignore[arg-type]
-        asked: Any = confidence_level if is_list else [confidence_level]
-        levels = sorted({self.check_level(level, side) for level in asked})
-        fitted, features = self._fitted, self._features(X)
-        parts = self._parts(features)
-        columns: dict[str, Any] = {"prediction": fitted.prediction(parts)}
-        for level in levels:
-            bounds = fitted.interval(parts, level, side).T
-            for name, bound in zip(["lower", "upper"], bounds, strict=True):
-                if side in ("both", name):
-                    columns[f"{name}_{level * 100:.10g}" if is_list else name] = bound
-        if flag_far:
-            columns["far_outside"] = self._far_columns(X, features)
-        return pd.DataFrame(columns, index=X.index if isinstance(X, pd.DataFrame) else None)
+        return Answers(self, X).frame(confidence_level, side, flag_far)
 
     def check_level(self, confidence_level: float | None = None, side: Side = "both") -> float:
         """Check that the model can give intervals at a level, without predicting any row.
@@ -175,26 +157,8 @@ class TableIntervals:
             labels = group_labels(by.reading_column, frame[by.column.name])
         encoded = self._encode(fitted.schema, frame)
         if (is_new := fitted.is_new(frame, encoded)).any():
-            warnings.warn(
-                _describe_new(fitted.schema, frame, is_new), UnseenCategoryWarning, stacklevel=3
-            )
+            warn_caller(_describe_new(fitted.schema, frame, is_new), UnseenCategoryWarning)
         return Features(encoded, self._as_given(X, fitted.schema), labels)
-
-    def _parts(self, features: Features) -> list[Part]:
-        with start_workers(self.n_jobs) as workers:
-            return self.fitted_.parts(features, workers)
-
-    def _far_columns(self, X: Any, features: Features) -> Any:
-        fitted, encoded, named = self.fitted_, features.encoded, np.full(len(features), "", object)
-        is_named = fitted.support.is_far(fitted.schema, encoded) | fitted.is_new(
-            self._frame(X), encoded
-        )
-        for i in np.flatnonzero(is_named.any(axis=0)):
-            rows = is_named[:, i]
-            named[rows] = (
-                np.where(named[rows] == "", "", named[rows] + ", ") + fitted.schema.used[i].name
-            )
-        return named
 
     def _hashes(self, features: Features, y: Floats) -> Ints:
         standard = self.fitted_.target.standardise(y)
@@ -211,5 +175,5 @@ def _describe_new(schema: Schema, frame: pd.DataFrame, is_new: Mask) -> str:
         )
     return (
         f"Labels, entities or blanks not seen in training: {first_few(found)}.\n"
-        f"{is_new.any(axis=1).sum():,} of {len(frame):,} rows have some."
+        f"{is_new.any(axis=1).sum():,} of {len(frame):,} rows hold such a value."
     )

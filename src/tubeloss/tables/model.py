@@ -107,7 +107,8 @@ class TableModel(TableDecisions, TableMonitoring, TableRecalibration):
         fitted, rows = self.fitted_, Features(np.zeros((3, self._encoded_width()), np.float32))
         fitted.summary()
         results = []
-        for route, predictor, _, _ in fitted.by_route(rows.encoded):
+        routed = zip(fitted.updated_routes, fitted.by_route(rows.encoded), strict=True)
+        for route, (_, predictor, _, _) in routed:
             bands = predictor.bands(rows, Workers())
             medians = predictor.distributions(rows.encoded, bands).value_at(np.zeros(1)).T
             results += [*bands.at_level(0.5), *medians]

@@ -12,12 +12,12 @@ import pandas as pd
 from tubeloss.calibration.calibrator import Side
 from tubeloss.data.inputs import as_target
 from tubeloss.evaluation import CURVE_LEVELS, Evaluation
-from tubeloss.evaluation.columns import as_numbers, groups_of, is_ordered
-from tubeloss.maths.checks import Floats, first_few, is_number
+from tubeloss.maths.checks import Floats, is_number
 from tubeloss.metrics import coverage
+from tubeloss.tables.answers import Answers
 from tubeloss.tables.fitted import Fitted
+from tubeloss.tables.grouping import groups_to_evaluate
 from tubeloss.tables.intervals import TableIntervals
-from tubeloss.tables.parts import Part
 
 
 class TableMonitoring(TableIntervals):
@@ -57,26 +57,25 @@ class TableMonitoring(TableIntervals):
         result : Evaluation
             The coverage, the width, a verdict, and the data for plots and reports.
         """
-        level, X = self.check_level(confidence_level, side), self._collected(X)
+        level, answers = self.check_level(confidence_level, side), Answers(self, X)
         if not (is_number(tolerance) and 0 <= tolerance < level):
             raise ValueError(
                 "tolerance must be a fraction from 0 to under the level, such as 0.02 for two "
                 f"points; got {tolerance!r}."
             )
-        fitted, frame, features = self.fitted_, self._frame(X), self._features(X)
+        fitted, frame, features = self.fitted_, answers.table, answers.features
         values, name = as_target(y, len(frame))
         target = name or fitted.target.name or "y"
         calibrated_by = fitted.calibration_groups.column.name if fitted.calibration_groups else None
-        groups = None if by is None else _asked_groups(by, frame, values)
+        groups = None if by is None else groups_to_evaluate(by, frame, values)
         if calibrated_by and (groups is None or groups.name == calibrated_by):
             groups = pd.Series(features.calibration_group, name=calibrated_by)
-        parts, hashes = self._parts(features), self._hashes(features, values)
-        lower, upper = fitted.interval(parts, level, side).T
-        curve = _coverage_curve(fitted, parts, values, side)
+        lower, upper = answers.interval(level, side).T
+        curve = _coverage_curve(answers, values, side)
         curve[level] = _coverage(values, lower, upper, side)
         rows = {
             "actual": values,
-            "prediction": fitted.prediction(parts),
+            "prediction": answers.prediction(),
             "lower": lower,
             "upper": upper,
         }
@@ -87,14 +86,14 @@ class TableMonitoring(TableIntervals):
             level,
             dict(sorted(curve.items())),
             target,
-            includes_training_rows=fitted.has_seen(hashes),
+            includes_training_rows=fitted.has_seen(self._hashes(features, values)),
             side=side,
             tolerance=float(tolerance),
             groups=groups,
             unused=frame.loc[:, ~is_known & (frame.columns != target)],
             calibrated_by=calibrated_by,
             entity=fitted.entities.column if fitted.entities else None,
-            predict_interval=partial(copy(self)._predict_as, type(X), level, side=side),
+            predict_interval=partial(_width_ends, copy(self), type(answers.X), level, side),
         )
 
     def was_trained_on(self, X: Any, y: Any) -> bool:
@@ -117,25 +116,26 @@ class TableMonitoring(TableIntervals):
         values, _ = as_target(y, len(features.encoded))
         return self.fitted_.fingerprint.recognises(self._hashes(features, values))
 
-    def _predict_as(
-        self, kind: type, level: float, frame: pd.DataFrame, side: Side = "both"
-    ) -> Floats:
-        """Return the ends of each row's width, of which one side's starts at the prediction."""
-        # A user's own model may need its rows in the kind of table that it was given.
-        rows = kind(frame) if kind.__module__.startswith("polars") else frame
-        parts = self._parts(self._features(rows if hasattr(kind, "columns") else frame.to_numpy()))
-        ends = self.fitted_.interval(parts, level, side)
-        if side != "both":
-            ends[:, int(side == "lower")] = self.fitted_.prediction(parts)
-        return ends
+
+def _width_ends(
+    model: TableIntervals, kind: type, level: float, side: Side, frame: pd.DataFrame
+) -> Floats:
+    """Return each row's interval or, for one side, its bound and its prediction."""
+    # A user's own model may need its rows in the kind of table that it was given.
+    rows = kind(frame) if kind.__module__.startswith("polars") else frame
+    answers = Answers(model, rows if hasattr(kind, "columns") else frame.to_numpy())
+    ends = answers.interval(level, side)
+    if side != "both":
+        ends[:, int(side == "lower")] = answers.prediction()
+    return ends
 
 
-def _coverage_curve(fitted: Fitted, parts: list[Part], y: Floats, side: Side) -> dict[float, float]:
+def _coverage_curve(answers: Answers, y: Floats, side: Side) -> dict[float, float]:
     """Return the coverage at each of the usual levels that the calibration can give."""
     curve = {}
     for level in CURVE_LEVELS:
         with suppress(ValueError), warnings.catch_warnings(action="ignore"):
-            lower, upper = fitted.interval(parts, fitted.check_level(level, side), side).T
+            lower, upper = answers.interval(level, side).T
             curve[level] = _coverage(y, lower, upper, side)
     return curve
 
@@ -150,25 +150,3 @@ def _with_numbers(frame: pd.DataFrame, fitted: Fitted) -> pd.DataFrame:
     numbers = [c for c in fitted.schema.used if c.kind == "number" and c.name in as_text]
     read = {column.name: column.measure(frame[column.name])[0] for column in numbers}
     return frame.assign(**read) if read else frame
-
-
-def _asked_groups(by: Any, frame: pd.DataFrame, y: Floats) -> pd.Series:
-    if np.ndim(by) == 0:
-        if (name := str(by)) not in frame.columns:
-            raise ValueError(f"by={by!r} is not among the columns {first_few(frame.columns, 10)}.")
-        cells = frame[name]
-    else:
-        if np.shape(by) != (len(frame),):
-            raise ValueError(
-                f"by must be one column's name, or a label for each of the {len(frame)} rows."
-            )
-        name = str(getattr(by, "name", None) or "group")
-        cells = by.to_pandas() if hasattr(by, "to_pandas") else pd.Series(by)
-        # Labels that are made from a column, such as X["age"] > 60, carry its name.
-        if name in frame.columns and not cells.set_axis(frame.index).equals(frame[name]):
-            name = f"group of {name}"
-    if is_ordered(cells) and np.array_equal(as_numbers(cells), y):
-        raise ValueError(
-            "by is the target. Rows that are picked by their true value miss often under any model."
-        )
-    return pd.Series(groups_of(cells), name=name)

@@ -48,7 +48,7 @@ def entity_routes(
 
 def _on_the_main_model(trainer: Trainer, main: Trial, index: Ints, route: Route) -> Route:
     """If the new entities' rows are few, the route's calibrator holds other rows too."""
-    calibrator, level = route.calibrators[0], trainer.settings.level
+    calibrator, level = route.calibrators.interval, trainer.settings.level
     scored, bands = main.scored.take(index), main.bands.take(index)
     scores = route.score(scored.y, bands, main.distributions.take(index))
     scores /= route.group_ratios(scored.calibration_group, level)

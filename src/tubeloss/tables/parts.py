@@ -12,6 +12,7 @@ from tubeloss.maths.checks import Floats, Ints
 from tubeloss.maths.distributions import Distributions
 from tubeloss.tables.recent import Recent
 from tubeloss.tables.routes import Novelty, Predictor, Route
+from tubeloss.tables.shared_errors import error_units
 from tubeloss.threads import Workers
 
 # The distributions of this many rows stay in the processor's cache.
@@ -25,18 +26,30 @@ class Part(NamedTuple):
     """
 
     rows: Ints
+    route_number: int
     route: Route
     predictor: Predictor
     features: Features
     bands: Bands
     novelty: Novelty | None
     level: float
-    recent: Recent | None
+    recent: Recent | None = None
 
     @property
     def harder(self) -> list[Floats]:
         tests = [self.route.harder, *([self.novelty.harder] if self.novelty else [])]
         return [test for test in tests if test.size]
+
+    @property
+    def has_mass(self) -> bool:
+        """Whether most targets are one value, such as a cost of zero."""
+        return self.predictor.shape.mass is not None
+
+    def shifted(self, offset: float) -> "Part":
+        """Move the rows by so many `error_units`. A point mass stays: there only the mean moves."""
+        bands, shift = self.bands, offset * error_units(self.bands)
+        bands = bands._replace(mean=bands.mean + shift) if self.has_mass else bands.moved(1, shift)
+        return self._replace(bands=bands)
 
     def interval(self, level: float) -> Floats:
         calibrator, labels = self.route.calibrator, self.features.calibration_group
@@ -54,7 +67,7 @@ class Part(NamedTuple):
 
     def _between_quantiles(self, level: float, share_below: float) -> Floats:
         """A drift moves each side in its own way, which one threshold for both cannot follow."""
-        values, below = self.route.calibrators[1].values, (1 - level) * share_below
+        values, below = self.route.calibrators.quantile.values, (1 - level) * share_below
         shares, bounds = below + np.array([0, 0.5, 1]) * level, np.empty((len(self.rows), 2))
         for index, ranks in self.calibrated(level):
             found = self.distributions(index).value_at(ranks.deviate_at(shares))
@@ -67,8 +80,8 @@ class Part(NamedTuple):
 
     def calibrated(self, level: float) -> list[tuple[Ints, Ranks]]:
         """Return chunks of rows, each with the ranks that calibrate it up to the level."""
-        harder, every = [deviates for _, deviates in self.harder], np.arange(len(self.rows))
-        by_group = self.route.calibrators[1].ranks(
+        harder, every = [test[-1] for test in self.harder], np.arange(len(self.rows))
+        by_group = self.route.calibrators.quantile.ranks(
             self.features.calibration_group, harder, level, self.level
         )
         return [
@@ -108,7 +121,7 @@ def answered(
 
 def quantiles(parts: list[Part], shares: Floats, workers: Workers) -> Floats:
     def answer(part: Part, index: Ints, ranks: Ranks) -> Floats:
-        calibrator = part.route.calibrators[1]
+        calibrator = part.route.calibrators.quantile
         return calibrator.quantiles(part.distributions(index), ranks.deviate_at(shares))
 
     return answered(parts, answer, max(shares.max(), 1 - shares.min()), workers, len(shares))
@@ -116,7 +129,7 @@ def quantiles(parts: list[Part], shares: Floats, workers: Workers) -> Floats:
 
 def chances(parts: list[Part], thresholds: Floats, is_above: bool, workers: Workers) -> Floats:
     def answer(part: Part, index: Ints, ranks: Ranks) -> Floats:
-        calibrator, own = part.route.calibrators[1], thresholds[part.rows[index]]
+        calibrator, own = part.route.calibrators.quantile, thresholds[part.rows[index]]
         return calibrator.chance(part.distributions(index), ranks, own, is_above)
 
     return answered(parts, answer, 0.5, workers)

@@ -10,11 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tubeloss.calibration.online import batch_weights, pooled
-from tubeloss.maths.bands import Bands
 from tubeloss.maths.checks import Floats, Ints
 from tubeloss.storage.records import require, stored
 from tubeloss.tables.routes import Route
-from tubeloss.tables.shared_errors import error_units
 
 # What the other rows of a batch are worth to a group: this share of them, up to this many.
 _BORROWED_SHARE, _BORROWED_ROWS = 0.06, 25
@@ -67,7 +65,7 @@ class Recent:
 
     def share_below(self, route: Route, level: float) -> float:
         """Return the share of misses to leave below. An unsteady level calls for equal tails."""
-        own, move = route.calibrators[0].share_below(level), usual_move(self.moves)
+        own, move = route.calibrators.interval.share_below(level), usual_move(self.moves)
         return own + (0.5 - own) * move**2 / (move**2 + _UNSTEADY**2)
 
     def adapted(self, routes: list[Route]) -> list[Route]:
@@ -80,7 +78,7 @@ class Recent:
             for mean, deviation in [table[starts[batch.route] + batch.run].T]
         ]
         common = [np.quantile(each, _BORROWED_QUANTILES) for each in standard]
-        pool = _Pool(self.batches, standard, list(common), np.exp(self.stretch))
+        pool = _Pool(self.batches, standard, common, np.exp(self.stretch))
         return [
             self._adapted(route, number, pool) if number in self.routes else route
             for number, route in enumerate(routes)
@@ -88,13 +86,12 @@ class Recent:
 
     def _adapted(self, route: Route, number: int, pool: "_Pool") -> Route:
         *own, common = _runs(route)
-        quantiles, harder = route.calibrators[1], route.harder
+        quantiles, harder = route.calibrators.quantile, route.harder
         runs = [pool.with_fit(each, _scale(each), number, run) for run, each in enumerate(own)]
         scores = pool.with_fit(common, _scale(common), number, None)
         groups = quantiles.groups and quantiles.groups.with_runs(runs)
         if harder.size:
-            deviates = pool.with_fit(harder[1], _scale(common), number, None)
-            harder = np.array([np.resize(harder[0], len(deviates)), deviates])
+            harder = pool.with_fit(harder[1], _scale(common), number, None)[None]
         assert route.shared_errors
         biases = np.r_[route.shared_errors.period_biases, self.moves][-len(self.batches) - 1 :]
         return replace(
@@ -131,19 +128,13 @@ class _Pool(NamedTuple):
         return (pool + (self.stretch - 1) * (pool - np.median(pool))) * scale[1] + scale[0]
 
 
-def moved(bands: Bands, offset: float, has_mass: bool) -> Bands:
-    """A point mass stays where it is, so there only the mean moves."""
-    shift = offset * error_units(bands)
-    return bands._replace(mean=bands.mean + shift) if has_mass else bands.moved(1, shift)
-
-
 def usual_move(moves: Floats) -> float:
     """The first move, and any other single one, may be a break."""
     return float(np.quantile(np.abs(moves[1:]), 0.5, method="lower")) if len(moves) > 2 else 0.0
 
 
 def _runs(route: Route) -> list[Floats]:
-    quantiles = route.calibrators[1]
+    quantiles = route.calibrators.quantile
     return [*(quantiles.groups.runs if quantiles.groups else []), quantiles.scores]
 
 

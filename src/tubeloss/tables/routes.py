@@ -101,6 +101,11 @@ class Novelty(NamedTuple):
     examples: int
 
 
+class Calibrators(NamedTuple):
+    interval: Calibrator
+    quantile: QuantileCalibrator
+
+
 @stored("route")
 @dataclass(frozen=True)
 class Route:
@@ -121,10 +126,10 @@ class Route:
     harder: Floats = field(default_factory=lambda: np.empty((2, 0)))
 
     @property
-    def calibrators(self) -> tuple[Calibrator, QuantileCalibrator]:
+    def calibrators(self) -> Calibrators:
         assert self.calibrator
         assert self.quantiles
-        return self.calibrator, self.quantiles
+        return Calibrators(self.calibrator, self.quantiles)
 
     def score(self, y: Floats, bands: Bands, distributions: Distributions) -> Floats:
         """Return a row of scores and one of deviates."""
@@ -144,7 +149,7 @@ class Route:
 
     def group_ratios(self, labels: pd.Categorical | None, level: float) -> Floats:
         """Return the units of `harder`, (2, rows), or (2, 1) without groups."""
-        if not self.calibrators[0].reaches(level):
+        if not self.calibrators.interval.reaches(level):
             return np.ones((2, 1))
         ratios = [np.atleast_1d(each.group_ratios(labels, level)) for each in self.calibrators]
         return np.array(np.broadcast_arrays(*ratios))

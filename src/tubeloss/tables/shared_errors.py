@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
+from tubeloss.data.codes import cluster_codes, pair_codes
 from tubeloss.data.outliers import find_outliers, typing_errors
 from tubeloss.data.rows import Rows, sample_of
 from tubeloss.data.schema import Schema
@@ -17,7 +18,7 @@ from tubeloss.learners.additive import Additive, additive_basis
 from tubeloss.maths.bands import Bands
 from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.storage.records import stored
-from tubeloss.tables.clusters import Clusters, clusterings, codes_of, pair_sums
+from tubeloss.tables.clusters import Clusters, clusterings, pair_sums
 
 _MOST_ROWS, _MOST_CELLS = 40_000, 3_000_000
 _MOST_FEATURES, _ROWS_A_FEATURE = 250, 10
@@ -117,7 +118,9 @@ def fit_shared_errors(
     variance *= len(X) / max(len(X) - design.shape[1], 1)
     covariance = variance * inverse @ ((design.T * weight**2) @ design + ridge) @ inverse
     shared = SharedErrors(replace(basis, coefficients=coefficients), covariance, [])
-    return _with_clusters(shared, schema, X, left, weight, variance, codes_of(fold_groups[index]))
+    return _with_clusters(
+        shared, schema, X, left, weight, variance, cluster_codes(fold_groups[index])
+    )
 
 
 def _basis(X: Floats, categorical: Mask, most: int, rng: np.random.Generator) -> Additive:
@@ -151,9 +154,9 @@ def _with_clusters(
         return pair_sums(codes, centred)[0] / np.sqrt(2 * pair_sums(codes, centred**2)[0] + 1e-300)
 
     def pairs(first: Ints, second: Ints) -> float:
-        return pair_sums(codes_of(first * (second.max() + 1) + second), weight)[0]
+        return pair_sums(pair_codes(first, second), weight)[0]
 
-    tried = [(each, codes_of(each.keys_of(X))) for each in clusterings(schema, X)]
+    tried = [(each, cluster_codes(each.keys_of(X))) for each in clusterings(schema, X)]
     strengths = np.array([evidence(codes) for _, codes in tried])
     best = [i for i in np.argsort(-strengths)[:_MOST_CLUSTERINGS] if strengths[i] > _EVIDENCE]
     covariances, kept = np.zeros(len(tried)), [tried[i][1] for i in best]

@@ -17,7 +17,7 @@ from tubeloss.data.groups import take_labels
 from tubeloss.data.outliers import typing_errors
 from tubeloss.data.rows import sample_of
 from tubeloss.data.sample import Sample
-from tubeloss.data.support import NEW_LABEL, USUAL, Support
+from tubeloss.data.support import NEW_LABEL, Support
 from tubeloss.data.target_values import TargetValues
 from tubeloss.learners.base import Learned, LossSettings
 from tubeloss.learners.distribution.model import DistributionLearner
@@ -127,8 +127,7 @@ class Trainer:
         for i in np.flatnonzero(np.isfinite(self.support.n_labels)):
             is_new = is_unshared(scored, training, itemgetter(np.s_[:, schema.places[i]]), is_cross)
             kinds[is_new, i] = NEW_LABEL
-        kinds[:, np.isin(schema.places, view.hidden)] = USUAL
-        return kinds
+        return view.visible_novelty(kinds, schema)
 
     def route(self, trial: Trial, is_excluded: Mask | None = None) -> Route:
         """``is_excluded`` marks scored rows of a kind that another route serves."""
@@ -143,7 +142,9 @@ class Trainer:
         y, labels = scored.y[usual], take_labels(scored.calibration_group, usual)
         scores = route.score(scored.y, bands, distributions)[:, usual]
         route, groups = route.refit(scores, self.by, labels, level), scored.fold_groups[usual]
-        held_out = check_held_out(y, bands.take(usual), groups, labels, route.calibrators[0], level)
+        held_out = check_held_out(
+            y, bands.take(usual), groups, labels, route.calibrators.interval, level
+        )
         bands = predictor.with_drift(bands, scored.rows.X)
         return replace(
             route,

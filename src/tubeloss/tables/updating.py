@@ -1,6 +1,7 @@
 """`update`: take in a batch of labelled rows."""
 
 from dataclasses import replace
+from operator import is_
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from tubeloss.maths.checks import Floats, Ints
 from tubeloss.metrics import coverage
 from tubeloss.tables.fitted import Fitted
 from tubeloss.tables.parts import Part, answered, gathered
-from tubeloss.tables.recent import Batch, Recent, moved, usual_move
+from tubeloss.tables.recent import Batch, Recent, usual_move
 from tubeloss.tables.routes import Route
 from tubeloss.tables.shared_errors import error_units
 from tubeloss.threads import Workers
@@ -32,20 +33,24 @@ def updated(
     fitted: Fitted, features: Features, y: Floats, hashes: Ints, limits: Limits, workers: Workers
 ) -> Fitted:
     old = fitted.recent or Recent([], np.arange(0), 0.0, np.empty(0), 0.0, hashes[:0], 0)
-    stretch = _stretch(fitted, features, y, workers)
     routes = [_allowing(route, y, limits) for route in fitted.routes]
-    fitted = replace(fitted, routes=routes, limits=limits, recent=None)
-    parts, earlier = fitted.parts(features, workers), list(old.batches)
+    before, fitted = fitted, replace(fitted, routes=routes, limits=limits, recent=None)
+    parts, earlier, stretch = fitted.parts(features, workers), list(old.batches), 0.0
+    if before.recent:
+        # New limits or steps would change what the model had said of rows with new values.
+        is_same = all(map(is_, routes, before.routes))
+        said = [*map(before.with_updates, parts)] if is_same else before.parts(features, workers)
+        stretch = _stretch(old.stretch, y, before.interval(said, before.level), before.level)
     errors = _errors(parts, y, workers)
     unfinished = earlier.pop() if earlier and len(earlier[-1].run) < _FEWEST_BATCH_ROWS else None
     latest = np.r_[unfinished.errors, errors] if unfinished else errors
-    has_mass = parts[0].predictor.shape.mass is not None
-    n_fitted = len(routes[0].calibrators[0].scores)
+    has_mass = parts[0].has_mass
+    n_fitted = len(routes[0].calibrators.interval.scores)
     offset, move = _offset([*(b.errors for b in earlier), latest], n_fitted, has_mass, old.offset)
     # Scores should hold the offset's usual lag, but not a jump that it has now caught up with.
     moves = old.moves[: len(old.moves) - bool(unfinished)]
     lag = 3 * usual_move(moves)
-    batch = _scored(fitted, parts, y, errors, offset - np.clip(offset - old.offset, -lag, lag))
+    batch = _scored(parts, y, errors, offset - np.clip(offset - old.offset, -lag, lag))
     batch = unfinished.joined(batch) if unfinished else batch
     # Later rows say nothing against the model for the training period.
     periods = {part.route.for_later_rows for part in parts}
@@ -62,24 +67,26 @@ def updated(
     return replace(fitted, recent=recent)
 
 
-def _stretch(fitted: Fitted, features: Features, y: Floats, workers: Workers) -> float:
+def _stretch(before: float, y: Floats, bounds: Floats, level: float) -> float:
     """Widen after too many misses, and take that back after too few, so that they even out."""
-    if fitted.recent is None:
-        return 0.0
-    lower, upper = fitted.interval(fitted.parts(features, workers), fitted.level).T
-    # A break is for the pool to follow, so it counts no more than a batch without misses.
-    excess = min((1 - coverage(y, lower, upper)) / (1 - fitted.level) - 1, 1)
+    # Pooling follows a sudden change, so a bad batch counts no more than one without misses.
+    excess = min((1 - coverage(y, *bounds.T)) / (1 - level) - 1, 1)
     pace = _PACE * len(y) / (len(y) + _ROWS_AT_HALF_PACE)
-    return float(np.clip(fitted.recent.stretch + pace * excess, 0, _MOST_STRETCH))
+    return float(np.clip(before + pace * excess, 0, _MOST_STRETCH))
 
 
 def _allowing(route: Route, y: Floats, limits: Limits) -> Route:
-    calibrator, quantiles = route.calibrators
-    grid = calibrator.grid if calibrator.grid.holds(y) else Grid()
+    """Drop the limits and the rounding to whole values that these targets do not keep to."""
+    old = route.calibrators
+    grid = old.interval.grid if old.interval.grid.holds(y) else Grid()
+    values = old.quantile.values.allowing(y, limits)
+    has_same_grid = len(grid.values) == len(old.interval.grid.values)
+    if has_same_grid and (limits, values) == (old.interval.limits, old.quantile.values):
+        return route  # With the calibrations for new values that it has cached.
     return replace(
         route,
-        calibrator=replace(calibrator, limits=limits, grid=grid),
-        quantiles=replace(quantiles, values=quantiles.values.allowing(y, limits)),
+        calibrator=replace(old.interval, limits=limits, grid=grid),
+        quantiles=replace(old.quantile, values=values),
     )
 
 
@@ -87,7 +94,7 @@ def _errors(parts: list[Part], y: Floats, workers: Workers) -> Floats:
     """Measure from each row's median or, where that is mostly a point mass, from its mean."""
 
     def middle(part: Part, index: Ints, ranks: Ranks) -> Floats:
-        if part.predictor.shape.mass is not None:
+        if part.has_mass:
             return part.bands.mean[index]
         return part.distributions(index).value_at(ranks.deviate_at(np.array([0.5])))[:, 0]
 
@@ -113,15 +120,13 @@ def _offset(
     return float(offset * max(1 - luck / (offset**2 + 1e-300), 0)), float(middles[-1] - before)
 
 
-def _scored(fitted: Fitted, parts: list[Part], y: Floats, errors: Floats, offset: float) -> Batch:
+def _scored(parts: list[Part], y: Floats, errors: Floats, offset: float) -> Batch:
     def described(part: Part) -> Floats:
-        route, has_mass = part.route, part.predictor.shape.mass is not None
-        part = part._replace(bands=moved(part.bands, offset, has_mass))
-        groups, labels = route.calibrators[0].groups, part.features.calibration_group
-        number = [each is route for each in fitted.routes].index(True)
+        route, part = part.route, part.shifted(offset)
+        groups, labels = route.calibrators.interval.groups, part.features.calibration_group
         run = groups.run_numbers(labels) if groups else np.zeros(len(part.rows))
-        deviates = route.calibrators[1].score(y[part.rows], part.distributions())
-        return np.column_stack([np.full(len(run), number), run, deviates])
+        deviates = route.calibrators.quantile.score(y[part.rows], part.distributions())
+        return np.column_stack([np.full(len(run), part.route_number), run, deviates])
 
     table = gathered(parts, described, 3).T
     route, run = table[:2].astype(np.int32)

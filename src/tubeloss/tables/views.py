@@ -7,6 +7,8 @@ import numpy as np
 
 from tubeloss.calibration.forward import Period, Remoteness
 from tubeloss.data.sample import Sample
+from tubeloss.data.schema import Schema
+from tubeloss.data.support import USUAL
 from tubeloss.data.target import Target
 from tubeloss.learners.time_effect import TimeEffect
 from tubeloss.maths.bands import Bands
@@ -51,6 +53,12 @@ class View:
                 self.stretch_ends, encoded[:, self.period.place]
             )
         return X
+
+    def visible_novelty(self, novelty: Ints, schema: Schema) -> Ints:
+        """A new label or blank in a hidden column is not new to the model."""
+        if len(self.hidden) == 0 or not novelty.any():
+            return novelty
+        return np.where(np.isin(schema.places, self.hidden), np.int8(USUAL), novelty)
 
     def of_sample(self, sample: Sample) -> Sample:
         rows, y = replace(sample.rows, X=self.shown(sample.rows.X)), sample.y
