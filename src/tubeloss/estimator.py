@@ -47,7 +47,7 @@ class TubeEstimator(BaseEstimator):  # type: ignore[misc]
         saved = copy(self).set_params(n_jobs=None)
         if not isinstance(self.random_state, int | np.integer):
             saved.random_state = None
-        with warnings.catch_warnings(action="ignore"):  # They concern the held-out rows alone.
+        with warnings.catch_warnings(action="ignore"):  # Any are about the held-out rows.
             about = {"params": saved._plain_params(), "description": description(saved)}
         write_archive(path, self.__getstate__() | about)
 

@@ -21,7 +21,7 @@ from tubeloss.distributed.series_rows import (
     by_series,
     census_of,
     in_order,
-    rows_up_to,
+    sampled_rows,
     selected,
 )
 from tubeloss.series.answers import warn_if_pooled
@@ -42,8 +42,8 @@ from tubeloss.threads import start_workers
 
 logger = logging.getLogger(__name__)
 
-# The rows that tell the grid and the columns' types, and the points that the model is fitted on,
-# which are twice as many as a fit reads.
+# The rows from which the frequency and the columns' types are inferred, and the points in the
+# sample of series, which are twice as many as a fit reads.
 _PILOT_ROWS, _SAMPLE_POINTS = 500_000, 1_000_000
 _PART_POINTS = 1_000_000
 
@@ -100,14 +100,14 @@ def forecast(
         parts = _Parts.plan(client, frame, X_df, columns, h, fitted)
         surveys = parts.submit(client, _survey)
         picked = client.map(_findings, surveys)
-        earliest_end, id_type = _conclude(parts, results(client, picked))
+        earliest_end, id_type = _check_whole_table(parts, results(client, picked))
         if fitted:
             shared = _without_series(forecaster, fitted)
         else:
             logger.info("Fitting on a sample of the series")
             task = client.submit(_fit, clone(forecaster), parts.reader.empty, surveys, pure=False)
             ((shared, messages),) = results(client, [task])
-            _repeat(messages)
+            _warn_once_each(messages)
     shares = shared._shares(level, side, quantiles)
     warn_if_pooled(shared.fitted_, max(shared._levels(level)))
     times = parts.reader.empty.clock.times(np.zeros(1, int))[:0]
@@ -132,7 +132,7 @@ def _future_frame(X_df: Any, columns: Columns, has_ids: bool) -> dd.DataFrame | 
 
 
 class _Reader(NamedTuple):
-    """Reads a partition that holds whole series. A sample has those up to the ``highest_draw``."""
+    """Reads a partition of whole series. Those up to the ``highest_draw`` are in the sample."""
 
     empty: TablePart
     h: int
@@ -174,12 +174,12 @@ class _Parts(NamedTuple):
             raise ValueError(f"The target {columns.target!r} has no values.")
         share = census.highest_draw(_PILOT_ROWS / census.rows)
         may_hold_future = len(census.blank_times) and not columns.future
-        pilot = rows_up_to(client, frame if may_hold_future else used, columns.id, share)
+        pilot = sampled_rows(client, frame if may_hold_future else used, columns.id, share)
         warn_of_unused_columns(pilot, columns)
         empty = TablePart.without_series(census, pilot, columns, fitted.table if fitted else None)
         threads = sum(live_workers(client).values())
         if empty.edges:
-            parts = by_series(used, columns.id, _count(census.rows, threads)).to_delayed()
+            parts = by_series(used, columns.id, _partition_count(census.rows, threads)).to_delayed()
             sent = dask.delayed(empty, traverse=False)
             gaps = client.compute([sent.longest_usual_gap(part) for part in parts])
             empty = replace(empty, edges=empty.edges._replace(sparsest=max(results(client, gaps))))
@@ -190,7 +190,7 @@ class _Parts(NamedTuple):
             future_times = text_times(ahead.parsed_times(True))
         with held_warnings():
             points = max(len(empty.filled(pilot).panel.y) / share, 1)
-        count = _count(max(points, census.rows), threads)
+        count = _partition_count(max(points, census.rows), threads)
         return cls(
             _Reader(empty, h, future_times, census.highest_draw(_SAMPLE_POINTS / points)),
             [by_series(each, columns.id, count) for each in (used, X_df) if each is not None],
@@ -203,7 +203,7 @@ class _Parts(NamedTuple):
         return list(client.compute([dask.delayed(task)(reader, *part) for part in parts]))
 
 
-def _count(size: float, threads: int) -> int:
+def _partition_count(size: float, threads: int) -> int:
     """Return a number of parts that each fit in memory, and that keep all threads busy."""
     return max(math.ceil(size / _PART_POINTS), threads)
 
@@ -226,23 +226,23 @@ def _survey(
 
 
 def _findings(survey: tuple[_Findings, SeriesSample]) -> _Findings:
-    """The sample stays on the cluster."""
+    """Leave out the sample, so that it stays on the cluster."""
     return survey[0]
 
 
-def _conclude(parts: _Parts, findings: list[_Findings]) -> tuple[int, Any]:
-    """Refuse or warn as one process would. Return `Ends.checked`'s tick, and the ids' type."""
+def _check_whole_table(parts: _Parts, findings: list[_Findings]) -> tuple[int, Any]:
+    """Raise and warn as one process would. Return the result of `Ends.checked`, and the id type."""
     empty, id_types = parts.reader.empty, {each.id_type for each in findings} - {None}
-    _repeat([message for each in findings for message in each.warnings])
+    _warn_once_each([message for each in findings for message in each.warnings])
     if not id_types:
-        raise ValueError("The rows cover no whole period of freq.")
+        raise ValueError("The table is too short: its rows do not fill one whole period of freq.")
     Gaps.joined([each.gaps for each in findings]).check(empty.columns.missing)
     ends = Ends.joined([each.ends for each in findings])
     earliest_end = ends.checked(empty, has_X_df=len(parts.frames) > 1)
     return earliest_end, id_types.pop() if len(id_types) == 1 else object
 
 
-def _repeat(messages: list[str]) -> None:
+def _warn_once_each(messages: list[str]) -> None:
     """Give the workers' warnings here, one of each kind."""
     for message in {each.partition(":")[0]: each for each in sorted(messages)[::-1]}.values():
         warn(message)
@@ -271,7 +271,7 @@ class _Job(NamedTuple):
     meta: pd.DataFrame
 
     def run(self, rows: pd.DataFrame, ahead: pd.DataFrame | None = None) -> pd.DataFrame:
-        with held_warnings():  # The survey has given them.
+        with held_warnings():  # The survey has already warned.
             table, ends, future = self.reader.read(rows, ahead)
         if not (is_kept := ends.are_forecast(self.earliest_end)).any():
             return self.meta

@@ -1,4 +1,4 @@
-"""Undo Dask's habit of turning every column of Python objects into text.
+"""Undo Dask's conversion of every column of Python objects into text.
 
 Decimals, durations, and booleans with blanks would otherwise be read as labels.
 """

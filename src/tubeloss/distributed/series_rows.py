@@ -23,7 +23,7 @@ def selected(frame: dd.DataFrame, names: list[str]) -> dd.DataFrame:
 
 
 def census_of(client: Client, frame: dd.DataFrame, columns: Columns) -> Census:
-    parts = _each(frame, lambda rows: Census.of(as_frame(rows), columns))
+    parts = _delayed_map(frame, lambda rows: Census.of(as_frame(rows), columns))
     while len(parts) > 1:
         starts = range(0, len(parts), _JOINED_AT_ONCE)
         parts = [dask.delayed(Census.joined)(parts[i : i + _JOINED_AT_ONCE]) for i in starts]
@@ -31,8 +31,8 @@ def census_of(client: Client, frame: dd.DataFrame, columns: Columns) -> Census:
     return census
 
 
-def rows_up_to(client: Client, frame: dd.DataFrame, id_col: str, draw: float) -> pd.DataFrame:
-    """Fetch all rows of the series with at most this draw."""
+def sampled_rows(client: Client, frame: dd.DataFrame, id_col: str, draw: float) -> pd.DataFrame:
+    """Fetch a sample of whole series: those whose random number is at most ``draw``."""
 
     def drawn(rows: pd.DataFrame) -> pd.DataFrame:
         rows = as_frame(rows)
@@ -42,16 +42,18 @@ def rows_up_to(client: Client, frame: dd.DataFrame, id_col: str, draw: float) ->
             **{str(n): cells.cat.remove_unused_categories() for n, cells in categories}
         )
 
-    parts = [part for part in results(client, client.compute(_each(frame, drawn))) if len(part)]
+    parts = [
+        part for part in results(client, client.compute(_delayed_map(frame, drawn))) if len(part)
+    ]
     # Partitions may differ in their categories, and would then be joined as plain values.
     labels = dict.fromkeys(parts[0].select_dtypes("category"), "category")
     return pd.concat(parts).astype(labels)
 
 
 def by_series(frame: dd.DataFrame, id_col: str, count: int) -> dd.DataFrame:
-    """Bring each series' rows into one partition, which is the same for any table."""
-    meta = _tagged(frame._meta, id_col)
-    tagged = frame.map_partitions(_tagged, id_col, meta=meta, enforce_metadata=False)
+    """Bring each series' rows into one partition. An id gets the same one in every table."""
+    meta = _with_draw_and_place(frame._meta, id_col)
+    tagged = frame.map_partitions(_with_draw_and_place, id_col, meta=meta, enforce_metadata=False)
     return tagged.shuffle(_DRAW, npartitions=count)
 
 
@@ -60,10 +62,12 @@ def in_order(rows: pd.DataFrame) -> pd.DataFrame:
     return rows.sort_values(_PLACE, kind="stable").drop(columns=[_DRAW, _PLACE])
 
 
-def _tagged(rows: pd.DataFrame, id_col: str, partition_info: Any = None) -> pd.DataFrame:
+def _with_draw_and_place(
+    rows: pd.DataFrame, id_col: str, partition_info: Any = None
+) -> pd.DataFrame:
     rows, first = as_frame(rows), partition_info["number"] << 32 if partition_info else 0
     return rows.assign(**{_DRAW: draws_of(rows, id_col), _PLACE: first + np.arange(len(rows))})
 
 
-def _each(frame: dd.DataFrame, task: Callable[[pd.DataFrame], Any]) -> list[Any]:
+def _delayed_map(frame: dd.DataFrame, task: Callable[[pd.DataFrame], Any]) -> list[Any]:
     return [dask.delayed(task)(part) for part in frame.to_delayed()]

@@ -43,7 +43,7 @@ class Table(NamedTuple):
 class ClusterRows(SpareRows):
     table: Table
     n_jobs: int | None
-    # A cluster is asked for in order to use its rows.
+    # Whoever asks for a cluster wants all rows used, however little weight the trees have.
     least_weight = 0.0
 
     def shards(self, training: Ints) -> Iterator[Shard]:

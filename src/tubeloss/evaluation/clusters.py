@@ -13,7 +13,7 @@ from tubeloss.maths.checks import Floats
 
 _STRETCHES = (8, 32, 128, 1024)
 _MOST_COLUMNS = 4
-# A few groups are all that there are. Many are like a sample, which could have been another.
+# A few groups, such as regions, are fixed. Many are a random sample, which adds uncertainty.
 _FEWEST_GROUPS, _FEWEST_UNNAMED_GROUPS = 10, 30
 _CALENDAR = [
     re.compile(rf"(.*[_ .])?({unit})", re.IGNORECASE)
@@ -24,10 +24,10 @@ _CALENDAR = [
 def find_clusterings(
     columns: dict[str, pd.Series], unused: list[str], groups: list[str], entity: str | None
 ) -> Iterator[Clustering]:
-    """Yield the clusterings by dates, by the ``entity`` and by columns of groups.
+    """Yield the ways to cluster the rows: by dates, by the ``entity`` and by columns of groups.
 
-    The other labels that a model knows are no clusters: they come again, and errors on them are
-    the model's own. Many labels in an ``unused`` column may well be customers or batches.
+    The model's other categories are no clusters: their labels will come again, so errors on them
+    are the model's fault. Many labels in an ``unused`` column may well be customers or batches.
     """
     for name in date_columns(columns)[:_MOST_COLUMNS]:
         yield from in_time(name, as_numbers(columns[name]))

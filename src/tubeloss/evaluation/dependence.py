@@ -1,4 +1,4 @@
-"""How many independent rows a table is worth, when rows of one date or group miss together.
+"""The effective number of rows, when the rows of one date or group tend to miss together.
 
 Each way of clustering the rows gets a correlation of misses within its clusters, from the finest
 way to the coarsest, as in a random-effects model. Those give the effective number of rows, and the
@@ -16,26 +16,26 @@ from tubeloss.caching import cached_property
 from tubeloss.data.codes import pair_codes
 from tubeloss.maths.checks import Floats, Ints, Mask
 
-# The p-values under which clusters count: at first, and once rows are known to go together.
-_STRICT, _LAX = 0.005, 0.2
+# The p-values under which a clustering counts: by itself, and if it is expected or a finer one did.
+_STRICT_P, _LAX_P = 0.005, 0.2
 _HIGHEST_CORRELATION = 0.99
 _FEWEST_CLUSTERS = 3
 _LONG_TAIL, _UPPER_LIMIT = 1.5, 0.75
 
 
-def coverage_range(covered: Any, rows: Any, doubt: float = 0.05) -> tuple[Any, Any]:
+def coverage_range(covered: Any, rows: Any, alpha: float = 0.05) -> tuple[Any, Any]:
     """Return the exact (Clopper-Pearson) confidence interval of a share."""
-    low = np.nan_to_num(betaincinv(covered, rows - covered + 1, doubt / 2), nan=0.0)
-    high = np.nan_to_num(betaincinv(covered + 1, rows - covered, 1 - doubt / 2), nan=1.0)
+    low = np.nan_to_num(betaincinv(covered, rows - covered + 1, alpha / 2), nan=0.0)
+    high = np.nan_to_num(betaincinv(covered + 1, rows - covered, 1 - alpha / 2), nan=1.0)
     return np.where(covered > 0, low, 0.0), np.where(covered < rows, high, 1.0)
 
 
 @dataclass(frozen=True, eq=False)
 class Clustering:
-    """A cluster for each row, such as its date.
+    """The number of each row's cluster, such as its date.
 
-    One that ``is_expected`` needs less evidence to count. If the clusters ``are_groups``, each is
-    judged for itself: its shortfall is the model's fault, where a bad day is bad luck.
+    A clustering that ``is_expected`` needs less evidence to count. If the clusters ``are_groups``,
+    a shortfall in one of them is the model's fault. Otherwise it is bad luck, like a stormy day.
     """
 
     name: str
@@ -51,15 +51,15 @@ class Clustering:
 class _Effect(NamedTuple):
     clustering: Clustering
     correlation: float
-    freedom: float
+    dof: float
 
 
 class Dependence:
-    """How the misses of one table go together.
+    """How the misses of one table are correlated.
 
-    A few calm days show no sign in their misses of what a bad day can do, but their errors lean
-    one way or the other. So a second estimate comes from ``errors``, if given, and the more
-    cautious one counts. ``tails`` are the shares of misses to expect below and above.
+    The misses of a few calm days do not show what a bad day can do, but each day's errors still
+    lean up or down. So a second estimate comes from ``errors``, if given, and the more cautious
+    one is used. ``tails`` are the shares of misses to expect below and above.
     """
 
     def __init__(
@@ -86,21 +86,21 @@ class Dependence:
         )[::-1]
         return list(dict.fromkeys(name for size, name in added if size > added[0][0] / 5))
 
-    def worth_of_parts(self, parts: Ints, doubt: float) -> Floats:
-        """Return the effective rows of each part, for a range that errs with chance ``doubt``."""
+    def effective_rows_by_part(self, parts: Ints, alpha: float) -> Floats:
+        """Return the effective rows of each part, for a confidence interval at 1 - ``alpha``."""
         rows = np.bincount(parts)
 
         def shared(clustering: Clustering) -> Floats:
-            cells, part_of_cell = _crossed(parts, clustering.codes)
+            cells, part_of_cell = _cells(parts, clustering.codes)
             return np.bincount(part_of_cell, np.bincount(cells) ** 2) / rows**2
 
-        return self._worth(self._effects, 1 / rows, shared, doubt)
+        return self._effective_rows(self._effects, 1 / rows, shared, alpha)
 
-    def worth_of_sum(self, weights: Floats, doubt: float, without: Mask | None = None) -> float:
-        """Return the rows whose plain mean is as sure as this weighted sum of hits.
+    def effective_rows(self, weights: Floats, alpha: float, without: Mask | None = None) -> float:
+        """Return how many independent rows have a mean as precise as this weighted sum of hits.
 
         With ``without``, the correlations are measured again on the other rows, so that a slice's
-        own shortfall does not pass for luck.
+        own shortfall is not mistaken for luck.
         """
         effects = self._effects
         if without is not None:
@@ -110,12 +110,12 @@ class Dependence:
         def shared(clustering: Clustering) -> Any:
             return np.square(np.bincount(clustering.codes, weights)).sum()
 
-        return float(self._worth(effects, weights @ weights, shared, doubt))
+        return float(self._effective_rows(effects, weights @ weights, shared, alpha))
 
-    def worth_by_spread(self, weights: Floats, inside: Mask) -> float:
-        """Return `worth_of_sum` by how the sum itself varies between clusters (a sandwich).
+    def effective_rows_by_sandwich(self, weights: Floats, inside: Mask) -> float:
+        """Like `effective_rows`, from how the sum varies between clusters (a sandwich estimate).
 
-        That shows a slice whose shortfall comes from one bad day of its own.
+        That shows when a slice's shortfall comes from one bad day of its own.
         """
         hits, sides = self._signals[0], inside.astype(int)
         terms = weights * (hits - (np.bincount(sides, hits) / np.bincount(sides).clip(1))[sides])
@@ -123,39 +123,39 @@ class Dependence:
         for clustering in {effect.clustering for effects in self._effects for effect in effects}:
             rows = np.bincount(clustering.codes, inside)
             count = rows.sum() ** 2 / (rows @ rows)
-            # A slice that is made of whole clusters has no days of its own.
+            # A slice that is made of whole clusters cannot be compared within them.
             is_whole = rows @ rows > rows @ np.bincount(clustering.codes) / 2
             if count >= _FEWEST_CLUSTERS and not is_whole:
                 between = np.square(np.bincount(clustering.codes, terms)).sum()
                 ratio = max(ratio, between / (terms @ terms or 1) * count / (count - 1))
         return float(1 / (ratio * (weights @ weights)))
 
-    def _worth(
+    def _effective_rows(
         self,
         estimates: list[list[_Effect]],
         alone: Any,
         shared: Callable[[Clustering], Any],
-        doubt: float,
+        alpha: float,
     ) -> Any:
         """``alone`` is the sum of the rows' squared weights, and ``shared`` of the clusters'."""
-        worth, reach = 1 / alone, -ndtri(doubt / 2)
+        n_eff, z = 1 / alone, -ndtri(alpha / 2)
         for effects in self._of_misses(estimates):
             variance, spread, at_most = alone, 0.0, alone
-            for clustering, correlation, freedom in effects:
+            for clustering, correlation, dof in effects:
                 together = np.maximum(shared(clustering), alone)
                 if clustering.are_groups:
                     together = np.where(together > 1 - 1e-9, alone, together)
-                # Bad days have a long tail, which shows far out and among few of them.
-                skew = 1 + _LONG_TAIL * max(reach - 2, 0) * np.sqrt(together)
+                # Bad days have a long tail, which matters most at a small alpha and with few days.
+                skew = 1 + _LONG_TAIL * max(z - 2, 0) * np.sqrt(together)
                 added = skew * correlation * (together - alone)
-                variance, spread = variance + added, spread + added**2 / freedom
+                variance, spread = variance + added, spread + added**2 / dof
                 at_most = np.maximum(at_most, together)
-            # Few clusters leave the variance itself unsure (Satterthwaite's degrees of freedom).
-            freedom = variance**2 / np.maximum(spread, variance**2 / 1e9)
-            unsure = (stdtrit(freedom, doubt / 2) / reach) ** 2
-            # However closely its rows go together, a cluster tells as much as one of them.
-            worth = np.minimum(worth, 1 / np.minimum(variance * unsure, at_most))
-        return worth
+            # Few clusters leave the variance itself uncertain (Satterthwaite's degrees of freedom).
+            dof = variance**2 / np.maximum(spread, variance**2 / 1e9)
+            inflation = (stdtrit(dof, alpha / 2) / z) ** 2
+            # However correlated its rows are, a cluster counts for at least one row.
+            n_eff = np.minimum(n_eff, 1 / np.minimum(variance * inflation, at_most))
+        return n_eff
 
     def _of_misses(self, estimates: list[list[_Effect]]) -> list[list[_Effect]]:
         direct, *from_errors = estimates
@@ -199,7 +199,7 @@ class Dependence:
         variance = rows.copy()
         for effect in finer:
             if (key := (clustering, effect.clustering)) not in self._crossings:
-                self._crossings[key] = _crossed(codes, effect.clustering.codes)
+                self._crossings[key] = _cells(codes, effect.clustering.codes)
             cells, cluster_of_cell = self._crossings[key]
             sizes = np.bincount(cells, kept)
             variance += effect.correlation * np.bincount(cluster_of_cell, sizes * (sizes - 1))
@@ -208,12 +208,12 @@ class Dependence:
         )
         weights, pairs = rows**2 / variance, (rows * (rows - 1) / variance).sum()
         spread = weights @ (totals / rows - np.average(totals / rows, weights=weights)) ** 2
-        if not pairs or chdtrc(len(rows) - 1, spread) > (_LAX if is_likely else _STRICT):
+        if not pairs or chdtrc(len(rows) - 1, spread) > (_LAX_P if is_likely else _STRICT_P):
             return []
         effective = weights.sum() ** 2 / (weights @ weights)
         correlation = (spread - len(rows) + 1) / (pairs * (1 - 1 / effective))
-        freedom = max(rows.sum() ** 2 / (rows @ rows) - 1, 1)
-        return [_Effect(clustering, min(correlation, _HIGHEST_CORRELATION), freedom)]
+        dof = max(rows.sum() ** 2 / (rows @ rows) - 1, 1)
+        return [_Effect(clustering, min(correlation, _HIGHEST_CORRELATION), dof)]
 
 
 def _standardised(signal: Floats, kept: Mask) -> Floats:
@@ -222,7 +222,7 @@ def _standardised(signal: Floats, kept: Mask) -> Floats:
     return centred / (centred[kept].std() or 1)
 
 
-def _crossed(first: Ints, second: Ints) -> tuple[Ints, Ints]:
+def _cells(first: Ints, second: Ints) -> tuple[Ints, Ints]:
     """Return each row's pair of codes as one code, and the first code of each pair."""
     cells = pair_codes(first, second)
     first_of_cell = np.empty(cells.max() + 1, int)
@@ -231,12 +231,12 @@ def _crossed(first: Ints, second: Ints) -> tuple[Ints, Ints]:
 
 
 def _as_misses(effect: _Effect, below: float, above: float) -> _Effect:
-    """Return how misses go together if normal errors have this effect.
+    """Convert a correlation of normal errors into the correlation of misses that it implies.
 
-    That rises steeply with the errors' correlation, which few clusters may well understate. So
-    the clusters' variance is taken at an upper confidence limit.
+    The result rises steeply with the errors' correlation, which few clusters may well understate.
+    So the clusters' variance is taken at an upper confidence limit.
     """
-    between = effect.correlation * effect.freedom / chdtri(effect.freedom, _UPPER_LIMIT)
+    between = effect.correlation * effect.dof / chdtri(effect.dof, _UPPER_LIMIT)
     share = between / (between + 1 - effect.correlation)
     shocks, own = ndtri((np.arange(400) + 0.5) / 400) * np.sqrt(share), np.sqrt(1 - share)
     missed = ndtr((ndtri(below) - shocks) / own) + ndtr((ndtri(above) + shocks) / own)

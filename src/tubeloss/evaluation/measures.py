@@ -14,7 +14,7 @@ _ROWS_FOR_FIFTHS = 100
 
 @dataclass(frozen=True)
 class Measures:
-    """The plain figures of an `Evaluation`, which describes the fields."""
+    """The counts and averages of an `Evaluation`, which describes the fields."""
 
     rows: pd.DataFrame = field(repr=False)
     features: pd.DataFrame = field(repr=False)
@@ -104,7 +104,7 @@ class Measures:
 
     @cached_property
     def _relative_errors(self) -> Floats:
-        """Where each value lies: at 0 on the middle of its interval, or on its only bound."""
+        """Each value's distance, in widths, from the middle of its interval or its only bound."""
         actual, lower, upper = self._bounds
         centre = {"lower": lower, "upper": upper}.get(self.side)
         centre = (lower + upper) / 2 if centre is None else centre

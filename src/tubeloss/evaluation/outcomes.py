@@ -1,4 +1,7 @@
-"""Columns that tell the outcome. Rows picked by their outcome miss often under any model."""
+"""Detect columns that give the outcome away, such as an arrival time beside a delay.
+
+Rows that are picked by their outcome miss often under any model, so these are not searched.
+"""
 
 import numpy as np
 import pandas as pd
@@ -7,8 +10,8 @@ from tubeloss.evaluation.columns import as_numbers, is_ordered
 from tubeloss.maths.checks import Floats, Mask
 
 _SAMPLE_ROWS, _FEWEST_VALUES, _MOST_KNOWN = 5000, 10, 50
-# Rank correlations: with the target, the error, and the error's size.
-_TELLING = np.array([0.9, 0.25, 0.7])
+# Rank correlations that make a giveaway: with the target, the error, and the error's size.
+_GIVEAWAY_CORRELATIONS = np.array([0.9, 0.25, 0.7])
 _SAME_AS_NEIGHBOUR = 0.9
 
 
@@ -28,25 +31,27 @@ class Outcomes:
         columns = [np.ones(len(rows)), *(_centred(as_numbers(each)[rows]) for each in numbers)]
         self._known = np.linalg.qr(np.column_stack(columns))[0]
 
-    def are_told_by(self, cells: pd.Series) -> bool:
-        """Say whether numbers follow the outcome, or labels or blanks are a function of it."""
+    def are_given_away_by(self, cells: pd.Series) -> bool:
+        """Say whether a column's numbers follow the outcome, or it sets the labels or blanks."""
         values = as_numbers(cells)[self._rows]
         present = ~np.isnan(values)
         if self._is_function(present) or self._is_function(np.nan_to_num(values, nan=np.inf)):
             return True
-        # A few values are labels: one group that errs one way is what the search is for.
+        # A column with few values is a set of groups, and one that errs must be found, not hidden.
         if not is_ordered(cells) or len(pd.unique(values[present])) < _FEWEST_VALUES:
             return False
-        # A flight's time in the air tells its delay only beside the distance.
-        news = _centred(values) - self._known @ (self._known.T @ _centred(values))
-        own = pd.DataFrame(np.column_stack([values, news.round(9)])[present]).rank()
+        # Take out what the features explain: air time gives a delay away only given the distance.
+        residual = _centred(values) - self._known @ (self._known.T @ _centred(values))
+        own = pd.DataFrame(np.column_stack([values, residual.round(9)])[present]).rank()
         ranks = np.column_stack([own, self._ranks[present]])
         with np.errstate(all="ignore"):
             correlations = np.abs(np.corrcoef(ranks.T)[:2, 2:])
-        is_telling = correlations[:, :-1] > np.maximum(_TELLING, 4 / np.sqrt(len(ranks)))
+        is_giveaway = correlations[:, :-1] > np.maximum(
+            _GIVEAWAY_CORRELATIONS, 4 / np.sqrt(len(ranks))
+        )
         # A column that is more like the prediction than the target, such as a bound, tells nothing.
-        is_telling[:, 0] &= correlations[:, 0] > correlations[:, -1]
-        return bool(is_telling.any())
+        is_giveaway[:, 0] &= correlations[:, 0] > correlations[:, -1]
+        return bool(is_giveaway.any())
 
     def _is_function(self, values: Floats | Mask) -> bool:
         """Say whether rows with like outcomes share their value, far more often than by chance."""

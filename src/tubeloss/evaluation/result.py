@@ -21,7 +21,7 @@ from tubeloss.evaluation.columns import parts_of, typed
 from tubeloss.evaluation.dependence import Clustering, Dependence, coverage_range
 from tubeloss.evaluation.measures import Measures
 from tubeloss.evaluation.outcomes import Outcomes
-from tubeloss.evaluation.slices import DOUBT, MOST_TRIES, ShortfallTest, Slice, search
+from tubeloss.evaluation.slices import ALPHA, MOST_TRIES, ShortfallTest, Slice, search
 from tubeloss.evaluation.verdicts import in_words, slice_in_words
 from tubeloss.maths.checks import Floats, first_few
 
@@ -86,8 +86,8 @@ class Evaluation(Measures):
         It is under the number of rows when they miss together, as the flights of a stormy day do.
         """
         rows = len(self.rows)
-        worth = self._dependence.worth_of_sum(np.full(rows, 1 / rows), DOUBT)
-        return round(worth, 3)
+        n_eff = self._dependence.effective_rows(np.full(rows, 1 / rows), ALPHA)
+        return round(n_eff, 3)
 
     @property
     def clustered_by(self) -> list[str]:
@@ -97,8 +97,8 @@ class Evaluation(Measures):
     @property
     def clusters_in_words(self) -> str:
         return (
-            f"Misses go together by {first_few(self.clustered_by)}, so the rows tell as much as "
-            f"{self.effective_rows:,.0f} independent ones."
+            f"Misses are clustered by {first_few(self.clustered_by)}, so these rows are only as "
+            f"much evidence as {self.effective_rows:,.0f} independent ones."
         )
 
     @property
@@ -148,12 +148,12 @@ class Evaluation(Measures):
             return []
         known = [self.rows["prediction"], *(self._columns[name] for name in self.features)]
         outcomes = Outcomes(self._bounds[0], self._relative_errors, self.is_covered, known)
-        # Errors that follow the date are drift, which must be found. Only its blanks can tell.
+        # Errors that follow a date are drift, which must be found. So only its blanks are checked.
         times = {*date_columns(self._columns), *calendar_columns(self._columns)}
         return [
             name
             for name in self._unused_names
-            if outcomes.are_told_by(
+            if outcomes.are_given_away_by(
                 self._columns[name].isna() if name in times else self._columns[name]
             )
         ]
@@ -183,18 +183,23 @@ class Evaluation(Measures):
         """
         codes, names = pd.factorize(pd.Series(labels), sort=True, use_na_sentinel=False)
         if len(codes) != len(self.rows):
-            raise ValueError(f"Give a label for each of the {len(self.rows)} rows.")
-        table, test, doubt = self._means(codes), self._test, DOUBT / len(names)
+            raise ValueError(
+                f"by needs a label for each of the {len(self.rows):,} rows; got {len(codes):,}. "
+                "To give a column's name, use by_feature."
+            )
+        table, test, alpha = self._means(codes), self._test, ALPHA / len(names)
         rows, coverage = table["rows"].to_numpy(), table["coverage"].to_numpy()
-        worth = self._dependence.worth_of_parts(codes, DOUBT)
-        table["low"], table["high"] = coverage_range(coverage * worth, worth)
-        worth = self._dependence.worth_of_parts(codes, doubt)
-        is_below_bar = coverage_range(coverage * worth, worth, doubt)[1] < test.bar
+        n_eff = self._dependence.effective_rows_by_part(codes, ALPHA)
+        table["low"], table["high"] = coverage_range(coverage * n_eff, n_eff)
+        n_eff = self._dependence.effective_rows_by_part(codes, alpha)
+        is_below_threshold = coverage_range(coverage * n_eff, n_eff, alpha)[1] < test.threshold
         is_short = np.zeros(len(rows), bool)
-        suspects, _ = test.suspects(np.round(coverage * rows), rows, doubt)
-        for rank, part in enumerate(suspects):
+        candidates, _ = test.candidates(np.round(coverage * rows), rows, alpha)
+        for rank, part in enumerate(candidates):
             is_tried = rank < MOST_TRIES
-            is_short[part] = test.is_short(codes == part, doubt) if is_tried else is_below_bar[part]
+            is_short[part] = (
+                test.is_short(codes == part, alpha) if is_tried else is_below_threshold[part]
+            )
         order = ["rows", "coverage", "low", "high", "mean_width", "is_short", *self._shares]
         return table.assign(is_short=is_short)[list(dict.fromkeys(order))].set_axis(list(names))
 
@@ -212,7 +217,7 @@ class Evaluation(Measures):
             As from `by`.
         """
         if name not in self._columns:
-            raise ValueError(f"The model has no feature {name!r}, and the table no such column.")
+            raise ValueError(f"{name!r} is not among the columns {first_few(self._columns, 10)}.")
         return self.by(parts_of(self._columns[name]))
 
     def with_short_slices(self, name: str) -> pd.DataFrame:
@@ -248,7 +253,7 @@ class Evaluation(Measures):
         It is measured on up to 400 rows, and on the 16 features along which the width varies most.
         """
         if self.predict_interval is None:
-            raise ValueError("Only a table estimator's evaluation can tell what drives the width.")
+            raise ValueError("width_drivers needs the result of a table estimator's evaluate.")
         tables, predict = self._means_by_feature, self.predict_interval
         spread = {
             name: table["rows"] @ (table["mean_width"] - self.mean_width) ** 2
@@ -259,7 +264,7 @@ class Evaluation(Measures):
         # The sample is in a random order, so each row can take its neighbour's value.
         order = np.roll(np.arange(len(rows)), 1)
         tries = [rows, *(rows.assign(**{name: rows[name].array[order]}) for name in names)]
-        with warnings.catch_warnings(action="ignore"):  # `evaluate` has given them already.
+        with warnings.catch_warnings(action="ignore"):  # `evaluate` has already warned.
             first, *others = np.diff(predict(pd.concat(tries))).reshape(len(tries), -1)
         moves = [np.abs(other - first).mean() / (np.abs(first).mean() or 1) for other in others]
         return pd.Series(moves, names, float).sort_values(ascending=False, kind="stable")
@@ -306,7 +311,7 @@ class Evaluation(Measures):
         is_short = self.overall_verdict == "short"
         found = list(search(self._test, columns | derived, self._group_names, is_short))
         plain = [each for each in found if each.column in columns]
-        return [s for s in found if s.column in columns or not any(map(s.is_much_like, plain))]
+        return [s for s in found if s.column in columns or not any(map(s.mostly_overlaps, plain))]
 
     @cached_property
     def _searched_columns(self) -> dict[str, pd.Series]:

@@ -1,4 +1,4 @@
-"""The search for slices of a table whose coverage is short, allowing for the search."""
+"""Search for slices of a table with too little coverage, correcting for multiple testing."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -14,21 +14,22 @@ from tubeloss.evaluation.columns import as_numbers, is_ordered, range_in_words
 from tubeloss.evaluation.dependence import Dependence, coverage_range
 from tubeloss.maths.checks import Floats, Mask
 
-# As for every range here, half of this lies on the side that raises an alarm.
-DOUBT = 0.05
+# Tests are two-sided, so the chance of a false alarm is half of this.
+ALPHA = 0.05
 _FEWEST_ROWS = 10
 # Ranges run from any of these quantiles to any later one.
 _EDGES = np.array([0, 1, 3, 6, 10, 15, *range(20, 81, 10), 85, 90, 94, 97, 99, 100]) / 100
 _STARTS, _ENDS = np.triu_indices(len(_EDGES), 1)
-# In standard deviations of one row's hit: 1 and 5 points at 90%, 0.3 and 1.7 at 99%.
-_SURE_SHORTFALL, _SEEN_SHORTFALL = 1 / 30, 1 / 6
+# A short slice is significantly below the level by the first, and is observed below it by the
+# second. In standard deviations of one hit: 1 and 5 points at 90%, 0.3 and 1.7 at 99%.
+_SIGNIFICANT_SHORTFALL, _OBSERVED_SHORTFALL = 1 / 30, 1 / 6
 # Each try takes a pass over the rows, so only the strongest slices get one.
 MOST_TRIES, _MOST_RANGE_TRIES = 60, 3
 
 
 @dataclass(frozen=True)
 class ShortfallTest:
-    """Any real model is a point or two off somewhere, so a slice must be short by more."""
+    """Test one slice. Any real model is a point or two off somewhere, so that much is allowed."""
 
     is_covered: Mask
     dependence: Dependence
@@ -36,43 +37,47 @@ class ShortfallTest:
     tolerance: float
 
     @property
-    def bar(self) -> float:
-        """A short slice lies significantly below this."""
-        return self.level - max(self.tolerance, _SURE_SHORTFALL * self._spread)
+    def threshold(self) -> float:
+        """The coverage that a short slice lies significantly below."""
+        return self.level - max(self.tolerance, _SIGNIFICANT_SHORTFALL * self._spread)
 
-    def suspects(self, covered: Any, rows: Any, doubt: float) -> tuple[Any, Floats]:
+    def candidates(self, covered: Any, rows: Any, alpha: float) -> tuple[Any, Floats]:
         """Return the slices that would be short if rows were independent, and the evidence."""
         share = covered / rows
-        low = np.flatnonzero(share <= self.level - _SEEN_SHORTFALL * self._spread)
-        low = low[bdtr(covered[low], rows[low], self.bar) < doubt / 2]
-        surprise = rel_entr(share[low], self.bar) + rel_entr(1 - share[low], 1 - self.bar)
+        low = np.flatnonzero(share <= self.level - _OBSERVED_SHORTFALL * self._spread)
+        low = low[bdtr(covered[low], rows[low], self.threshold) < alpha / 2]
+        surprise = rel_entr(share[low], self.threshold) + rel_entr(
+            1 - share[low], 1 - self.threshold
+        )
         evidence = rows[low] * surprise
         order = np.argsort(-evidence, kind="stable")
         return low[order], evidence[order]
 
-    def is_short(self, inside: Mask, doubt: float) -> bool:
-        """Say whether a suspect is still short, allowing for rows that miss together."""
-        is_below_bar = self._is_below(self.bar, inside, inside / inside.sum(), doubt, None)
-        return is_below_bar or self.is_below_others(inside, doubt)
+    def is_short(self, inside: Mask, alpha: float) -> bool:
+        """Say whether a candidate is still short, allowing for rows that miss together."""
+        is_below_threshold = self._is_below(
+            self.threshold, inside, inside / inside.sum(), alpha, None
+        )
+        return is_below_threshold or self.is_below_others(inside, alpha)
 
-    def is_below_others(self, inside: Mask, doubt: float) -> bool:
-        """A bad day lowers a slice and the other rows alike, and cancels in their difference."""
+    def is_below_others(self, inside: Mask, alpha: float) -> bool:
+        """Compare a slice with the other rows. A bad day lowers both, and so cancels out."""
         if inside.all():
             return False
         weights = np.where(inside, 1 / inside.sum(), -1 / (~inside).sum())
         others = min(self.is_covered[~inside].mean(), self.level - self.tolerance)
-        return self._is_below(others, inside, weights, doubt, inside)
+        return self._is_below(others, inside, weights, alpha, inside)
 
     def _is_below(
-        self, share: float, inside: Mask, weights: Floats, doubt: float, without: Mask | None
+        self, share: float, inside: Mask, weights: Floats, alpha: float, without: Mask | None
     ) -> bool:
         coverage = self.is_covered[inside].mean()
 
-        def is_sure(worth: float) -> bool:
-            return bool(coverage_range(coverage * worth, worth, doubt)[1] < share)
+        def is_sure(n_eff: float) -> bool:
+            return bool(coverage_range(coverage * n_eff, n_eff, alpha)[1] < share)
 
-        return is_sure(self.dependence.worth_by_spread(weights, inside)) and is_sure(
-            self.dependence.worth_of_sum(weights, doubt, without)
+        return is_sure(self.dependence.effective_rows_by_sandwich(weights, inside)) and is_sure(
+            self.dependence.effective_rows(weights, alpha, without)
         )
 
     @property
@@ -85,16 +90,16 @@ class Slice(NamedTuple):
     label: str
     inside: Mask
 
-    def is_much_like(self, other: "Slice") -> bool:
+    def mostly_overlaps(self, other: "Slice") -> bool:
         return bool((self.inside & other.inside).sum() > (self.inside | other.inside).sum() / 2)
 
 
-class _Suspect(NamedTuple):
+class _Candidate(NamedTuple):
     evidence: float
     column: str
     low: float
     high: float
-    doubt: float
+    alpha: float
 
 
 def search(
@@ -103,24 +108,26 @@ def search(
     groups: list[str],
     is_short_overall: bool,
 ) -> Iterator[Slice]:
-    """Yield the short slices, the surest first; of a column's overlapping ones, only that.
+    """Yield the short slices, the clearest first. Of overlapping slices of a column, only one.
 
-    The columns share the chance of a false alarm, and each divides its share among its slices.
-    A column of ``groups`` was asked for, and has a whole share. If the table is short overall,
-    only slices that are worse than the rest tell something.
+    The chance of a false alarm is divided among the columns, and then among each column's slices
+    (Bonferroni). A column in ``groups`` was asked for, and gets that chance undivided. If the
+    table is short overall, only slices that are worse than the rest are of interest.
     """
-    suspects = [
-        suspect
+    candidates = [
+        candidate
         for name, cells in columns.items()
-        for suspect in _suspects(test, name, cells, DOUBT / (1 if name in groups else len(columns)))
+        for candidate in _candidates(
+            test, name, cells, ALPHA / (1 if name in groups else len(columns))
+        )
     ]
-    suspects.sort(key=lambda suspect: -suspect.evidence)
+    candidates.sort(key=lambda candidate: -candidate.evidence)
     confirms = test.is_below_others if is_short_overall else test.is_short
-    found: list[_Suspect] = []
+    found: list[_Candidate] = []
     failed_ranges: Counter[str] = Counter()
     tries = 0
-    for suspect in suspects:
-        _, name, low, high, doubt = suspect
+    for candidate in candidates:
+        _, name, low, high, alpha = candidate
         overlaps = any(o.column == name and o.low <= high and low <= o.high for o in found)
         if overlaps or (low < high and failed_ranges[name] >= _MOST_RANGE_TRIES):
             continue
@@ -128,15 +135,17 @@ def search(
             return
         cells, values = columns[name], as_numbers(columns[name])
         inside = np.isnan(values) if np.isnan(low) else (low <= values) & (values <= high)
-        if confirms(inside, doubt):
-            found.append(suspect)
+        if confirms(inside, alpha):
+            found.append(candidate)
             ends = (cells.iloc[np.argmax(values == end)] for end in (low, high))
             yield Slice(name, MISSING if np.isnan(low) else range_in_words(*ends), inside)
         else:
             failed_ranges[name] += int(low < high)
 
 
-def _suspects(test: ShortfallTest, name: str, cells: pd.Series, doubt: float) -> Iterator[_Suspect]:
+def _candidates(
+    test: ShortfallTest, name: str, cells: pd.Series, alpha: float
+) -> Iterator[_Candidate]:
     """Try each value with enough rows, the blanks, and ranges of numbers or dates."""
     values = as_numbers(cells)
     every, missed = np.sort(values), np.sort(values[~test.is_covered])
@@ -160,7 +169,7 @@ def _suspects(test: ShortfallTest, name: str, cells: pd.Series, doubt: float) ->
             np.searchsorted(each, highs, "right") - np.searchsorted(each, lows)
             for each in (every, missed)
         )
-        share = doubt / len(kinds) / len(rows)
-        places, evidence = test.suspects(rows - misses, rows, share)
+        share = alpha / len(kinds) / len(rows)
+        places, evidence = test.candidates(rows - misses, rows, share)
         for place, strength in zip(places, evidence, strict=True):
-            yield _Suspect(strength, name, lows[place], highs[place], share)
+            yield _Candidate(strength, name, lows[place], highs[place], share)

@@ -12,8 +12,8 @@ if TYPE_CHECKING:
 _NAMED_SLICES = 3
 _LARGE_SHORTFALL = 0.1
 _ON_TRAINING_ROWS = (
-    "These rows include training rows, so the figures flatter the model and there is no verdict. "
-    "Evaluate on rows that were kept out of the fit and its calibration."
+    "These rows include training rows, so the figures look better than they will on new rows, and "
+    "there is no verdict. Evaluate on rows that the model was not fitted, calibrated or updated on."
 )
 _RELATIONS = {"short": "significantly below", "holds": "consistent with", "above": "above"}
 
@@ -24,13 +24,13 @@ def in_words(result: "Evaluation") -> str:
         return _ON_TRAINING_ROWS
     claim = f"{_RELATIONS[overall]} the promised {percent(level)}"
     if result.tolerance and overall != "above":
-        claim += f", less a tolerance of {percent(result.tolerance)}"
+        claim += f" (accepting {percent(level - result.tolerance)})"
     if spots := "; ".join(result.weak_spots(_NAMED_SLICES)):
         if (more := len(result.short_slices) - _NAMED_SLICES) > 0:
             spots += f"; and {more} more"
         if overall == "short":
             return f"Coverage is {claim}, most of all for {spots}."
-        return f"Coverage is short for {spots}. Over all rows it is {claim}."
+        return f"Coverage falls short for {spots}. Over all rows it is {claim}."
     if overall == "holds" and result.coverage_range[0] < level - _LARGE_SHORTFALL:
         rows = "independent values" if result.clustered_by else "values"
         return (
@@ -45,4 +45,4 @@ def weakest_first(groups: pd.DataFrame) -> pd.DataFrame:
 
 
 def slice_in_words(row: Any) -> str:
-    return f"{shown(row.column)} {row.label} ({row.coverage:.0%} of {row.rows:,})"
+    return f"{shown(row.column)} {row.label} ({row.coverage:.0%} of {row.rows:,} covered)"

@@ -39,24 +39,24 @@ def evaluation_pictures(result: Evaluation) -> Iterator[Picture]:
     )
     yield _picture(
         "Observed against promised coverage",
-        "Points on the dashed line keep their promise. Points under it fall short.",
+        "On the dashed line, the bounds cover as often as promised. Under it, they fall short.",
         partial(plot.calibration, result),
     )
     yield _picture(
         f"Coverage by {width}",
-        f"Narrow {spans} should hold as often as wide ones.",
+        f"Narrow {spans} should cover the actual value as often as wide ones.",
         partial(plot.coverage_by_width, result),
     )
     if result.predict_interval and result.width_drivers.sum() > 0:
         yield _picture(
             f"What makes {spans} wide",
-            f"How far a row's {width} moves when it gets another row's value of the feature.",
+            f"How much a row's {width} changes when the feature's values are shuffled among rows.",
             partial(plot.width_drivers, result),
         )
     for name in result.features_to_show(_MOST_FEATURES):
         yield _picture(
             f"Coverage by {name}",
-            "A cross marks a part that is short by more than luck explains.",
+            "A cross marks rows whose coverage is too low to be bad luck.",
             partial(plot.coverage_by_feature, result, name),
         )
 
@@ -96,7 +96,7 @@ def _picture(title: str, caption: str, draw: Callable[..., Any]) -> Picture:
         figure = Figure(figsize=(5, 3.3), dpi=72)
         FigureCanvasSVG(figure)  # So the text is measured as it is drawn.
         draw(ax=figure.subplots())
-        # A figure with a layout of its own would be measured twice, and drawn twice.
+        # Laid out once, here. With `layout="tight"`, saving would draw the figure twice.
         TightLayoutEngine(pad=0.6).execute(figure)
         figure.savefig(buffer, format="svg", metadata={"Date": None})
     source = "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()

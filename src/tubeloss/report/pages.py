@@ -1,4 +1,4 @@
-"""What the two reports say."""
+"""The reports on an evaluation and on a forecast."""
 
 import os
 from typing import Any
@@ -18,12 +18,12 @@ from tubeloss.wording import amount, percent, shown
 _MISS_FEATURES = 6
 _MOST_GROUPS = 30
 _ADVICE = {
-    "short": "Do not rely on them as they are. Recalibrate on fresh rows, or fit again.",
+    "short": "They miss too often to rely on. Recalibrate the model on fresh rows, or fit again.",
     "above": "They are safe on rows like these, and wider than they need to be.",
 }
 _ADVICE_ON_SLICES = (
-    "Do not rely on them in those slices. For a label, recalibrate by its column. For recent "
-    "dates, update the model with recent rows. Or fit again, with more rows like those."
+    "Do not rely on them for those rows. If the rows share a label, calibrate the model by that "
+    "column. If they are the latest rows, update it. Otherwise fit again, with more rows like them."
 )
 
 
@@ -68,9 +68,9 @@ def write_forecast(
         A line under the title, to say which data this is.
     """
     advice = (
-        f"This is a backtest: past forecasts with a horizon of {forecaster.h}, each made without "
-        "the values that it predicts. Misses come in runs, and series can miss together; the "
-        "confidence interval allows for both."
+        f"This is a backtest: forecasts with a horizon of {forecaster.h} were made from earlier "
+        "dates, and compared with what then happened. One miss is often followed by more, and "
+        "series can miss on the same dates; the range of the coverage allows for both."
     )
     _write(
         path,
@@ -85,7 +85,7 @@ def write_forecast(
 
 def _evaluation_parts(result: Evaluation) -> dict[str, Any]:
     misses = result.worst_misses()
-    telling = result.width_drivers.index if result.predict_interval else result.features.columns
+    features = result.width_drivers.index if result.predict_interval else result.features.columns
     groups = None if result.groups is None else result.by(result.groups).pipe(weakest_first)
     return {
         "result": result,
@@ -95,7 +95,7 @@ def _evaluation_parts(result: Evaluation) -> dict[str, Any]:
         "group_count": 0 if groups is None else len(groups),
         "bounds": ["lower", "upper"] if result.side == "both" else [result.side],
         "misses": misses,
-        "miss_features": result.features[telling[:_MISS_FEATURES]].iloc[misses["place"]],
+        "miss_features": result.features[features[:_MISS_FEATURES]].iloc[misses["place"]],
     }
 
 

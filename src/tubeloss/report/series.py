@@ -45,7 +45,7 @@ def series_sections(
     if len(means) == 1:
         return [Section("", "", None, pictures(means.index))]
     title = "The largest series"
-    caption = f"Of {len(means):,} series, by the mean of their last {_RECENT_STEPS} steps."
+    caption = f"Of {len(means):,} series, ranked by the mean of their last {_RECENT_STEPS} steps."
     if backtest is None:
         return [Section(title, caption, None, pictures(means.index[: 2 * _DRAWN]))]
     table = means.to_frame("recent").join(backtest.by_series(), how="inner")
@@ -53,7 +53,7 @@ def series_sections(
     sections = [Section(title, caption, table.head(_LISTED), pictures(largest))]
     worst = table.dropna(subset="mae_ratio").sort_values("mae_ratio", ascending=False)
     if len(means) > _DRAWN and len(worst):
-        caption = "By the ratio of their mean absolute error to the naive forecast's."
+        caption = "Ranked by their mean absolute error, divided by the naive forecast's."
         others = [series for series in worst.index[:_DRAWN] if series not in largest]
         sections.append(Section("The worst series", caption, worst.head(_LISTED), pictures(others)))
     return sections

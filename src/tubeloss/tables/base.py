@@ -1,4 +1,4 @@
-"""The table estimators' base: their training, their answers, and what scikit-learn asks of them."""
+"""The base class of the table estimators, with the tags that scikit-learn asks for."""
 
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags

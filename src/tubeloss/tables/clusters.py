@@ -20,10 +20,10 @@ _DAYS, _DAY = (1, 7, 28), 86_400
 @stored("clusters")
 @dataclass(frozen=True)
 class Clusters:
-    """Rows with equal values at ``places``, or within one stretch of ``width`` from ``start``.
+    """One way to cluster rows: by equal values at ``places``, or in bins of ``width``.
 
-    Two such rows' errors have this ``covariance``, in `error_units`. The held-out rows fell in the
-    clusters of the sorted ``keys``, by these ``shares``.
+    The errors of two rows in one cluster have this ``covariance``, in `error_units`. ``keys`` are
+    the clusters that held-out rows fell in, sorted, and ``shares`` their shares of those rows.
     """
 
     places: Ints
@@ -39,7 +39,11 @@ class Clusters:
         return np.floor((keys - self.start) / self.width + 1e-3) if self.width else keys
 
     def variance(self, encoded: Floats, units: Floats, group: Ints, count: int) -> Floats:
-        """A cluster's error cancels as far as the measured bias holds it too."""
+        """Return what these clusters add to the variance of each group's sum.
+
+        The estimated bias already holds the errors of the held-out rows' clusters, and that part
+        cancels.
+        """
         keys = self.keys_of(encoded)
         place = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
         shares = np.where(self.keys[place] == keys, self.shares[place], 0)
@@ -49,9 +53,9 @@ class Clusters:
 
 
 def clusterings(schema: Schema, X: Floats) -> Iterator[Clusters]:
-    """Yield days, weeks and months, the columns with repeated values, and neighbours of those.
+    """Yield clusters by day, week and month, by each column with repeated values, and by pairs.
 
-    Neighbours find a date that is given as a month and a day.
+    The pairs are of adjacent columns, which finds a date that is given as a month and a day.
     """
     repeated = []
     for column, place in list(zip(schema.used, schema.places, strict=True))[:_MOST_COLUMNS]:
@@ -66,7 +70,7 @@ def clusterings(schema: Schema, X: Floats) -> Iterator[Clusters]:
 
 
 def pair_sums(codes: Ints, values: Floats, group: Ints | None = None, count: int = 1) -> Floats:
-    """Return for each group the sum of the products of two of its rows that share a code."""
+    """Sum ``values[i] * values[j]`` over the pairs of rows that share a code, in each group."""
     cells = codes if group is None else pair_codes(codes, group)
     products = values * (np.bincount(cells, values)[cells] - values)
     return (

@@ -1,6 +1,6 @@
-"""The column that tells customers, patients or shops apart, when a table has several rows of each.
+"""Find the column that identifies customers, patients or shops, in a table with several rows each.
 
-Random folds let a model remember them, and so say nothing of its errors on new ones.
+With random folds a model can remember them, so its held-out errors say nothing about new ones.
 """
 
 from dataclasses import dataclass
@@ -22,24 +22,24 @@ from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.storage.records import stored
 
 _MOST_ROWS, _MOST_PAIRS = 8000, 100
-# With fewer values than the second, a column may well be an hour or a month, and must show more.
+# A column with under `_MANY_ENTITIES` values may well be an hour or a month, and needs more proof.
 _FEWEST_ENTITIES, _MANY_ENTITIES = 10, 25
 # A smaller leak costs new entities about a point of coverage, or less.
 _LEAST_LEAK = 0.1
-# Standard errors of evidence. Every column is tested, so the bar is high.
-_EVIDENCE = 4.0
+# Every column is tested, so much evidence is needed.
+_LEAST_Z_SCORE = 4.0
 # A further column joins the key if it cuts the errors within entities to this share.
-_COMPANION_GAIN, _MOST_COMPANIONS = 0.75, 200
+_KEY_GAIN, _MOST_KEY_COLUMNS = 0.75, 200
 
 
 @stored("entities")
 @dataclass(frozen=True)
 class Entities:
-    """``known`` holds the training rows' keys, made of the encoded columns at ``places``.
+    """An entity's key is made of the encoded columns at ``places``. Training had the ``known``.
 
-    ``leak`` is the share of the errors' variance that random folds can give away. Where most rows
-    are alone with their value, new values ``are_usual``, and nothing to tell the user. The
-    column is ``hidden`` from the model for new entities, unless it is a measurement that matters.
+    ``leak`` is the share of the errors' variance that a model can remember across random folds. If
+    most values occur only once, new ones ``are_usual``, and get no warning. The column is
+    ``hidden`` from the model for new entities, unless it is a measurement that predicts the target.
     """
 
     column: str
@@ -64,11 +64,11 @@ class Entities:
 
 
 def find_entities(schema: Schema, sample: Sample) -> Entities | None:
-    """Look for a column whose equal values share errors, while its neighbouring values do not.
+    """Look for a column in which rows with equal values err alike, but rows with near ones do not.
 
-    That may be an ID, or a measurement as telling as one, such as a household's income. A column of
-    labels counts only if other columns give its entities away too: otherwise a new label is all
-    that is new, and `novelty.py` allows for it.
+    That may be an ID, or a measurement that works as one, such as a household's income. A column
+    of labels counts only if other columns identify its entities too. Otherwise the label is all
+    that is new about a new entity, and `novelty.py` allows for that.
     """
     rng = np.random.default_rng(0)
     index = sample_of(np.arange(len(sample.rows)), _MOST_ROWS, rng)
@@ -85,7 +85,9 @@ def find_entities(schema: Schema, sample: Sample) -> Entities | None:
         if column.kind not in ("number", "category") or count < _FEWEST_ENTITIES:
             continue
         is_few, is_whole = count < _MANY_ENTITIES, column.are_whole(rows.X[:, place])
-        is_identifier = (is_few or is_whole) and _is_given_away(rows.X, kept, codes, place)
+        is_identifier = (is_few or is_whole) and _is_identified_by_others(
+            rows.X, kept, codes, place
+        )
         means = np.bincount(codes, ranks[kept]) / np.bincount(codes)
         # Where the value itself matters, neighbouring values have similar targets.
         matters = (
@@ -94,10 +96,13 @@ def find_entities(schema: Schema, sample: Sample) -> Entities | None:
         )
         if not is_identifier and (is_label or (is_few and (matters or not is_whole))):
             continue
-        if is_identifier:  # Neighbouring IDs may be related too, so each is set against any other.
+        if is_identifier:  # Adjacent IDs may be related too, so their order is shuffled.
             codes = rng.permutation(len(means))[codes]
-        # The smooth model leaves less noise, but on few entities it can remember them too.
-        share = max(_shared_part(errors(is_linear)[kept], codes) for is_linear in (True, False))
+        # The curved model leaves less noise than the linear one, but may remember a few entities.
+        share = max(
+            _variance_between_entities(errors(is_linear)[kept], codes)
+            for is_linear in (True, False)
+        )
         repeated = pd.Series(sample.rows.X[:, place]).duplicated(keep=False).mean() if share else 0
         if share * repeated > _LEAST_LEAK * (1 + is_few):
             found.append(
@@ -107,9 +112,9 @@ def find_entities(schema: Schema, sample: Sample) -> Entities | None:
             )
     if not found:
         return None
-    # Of columns that are about as telling, the finest is the least likely to mistake a new entity.
+    # Of similar columns, that with the most values is least likely to take a new entity for known.
     best = max(each for each in found if each.leak > max(other.leak for other in found) / 2)
-    places = _with_companions(rows.X, errors(True), best.place)
+    places = _key_places(rows.X, errors(True), best.place)
     keys, hidden = (
         combined_keys(sample.rows.X, places),
         np.array([] if best.matters else [best.place], int),
@@ -127,20 +132,20 @@ class _Candidate(NamedTuple):
     place: int
 
 
-def _with_companions(X: Floats, errors: Floats, place: int) -> Ints:
-    """Add the columns that tell apart entities who share a value, as people share a height."""
+def _key_places(X: Floats, errors: Floats, place: int) -> Ints:
+    """Add to the key any column that separates entities with one value, like people of one age."""
 
     def within(places: list[int]) -> tuple[float, int]:
         codes = pd.factorize(combined_keys(X, np.array(places)), use_na_sentinel=False)[0]
         left = errors - (np.bincount(codes, errors) / np.bincount(codes))[codes]
-        freedom = len(codes) - codes.max() - 1
-        return left @ left / max(freedom, 1), freedom
+        dof = len(codes) - codes.max() - 1
+        return left @ left / max(dof, 1), dof
 
     places = [place]
-    variance, freedom = within(places)
-    for other in range(min(X.shape[1], _MOST_COMPANIONS)):
+    variance, dof = within(places)
+    for other in range(min(X.shape[1], _MOST_KEY_COLUMNS)):
         finer, left = within([*places, other])
-        if finer < _COMPANION_GAIN * variance and left > freedom / 2:
+        if finer < _KEY_GAIN * variance and left > dof / 2:
             places, variance = [*places, other], finer
     return np.array(places)
 
@@ -153,8 +158,8 @@ def _entity_codes(values: Floats, fold_groups: Ints) -> tuple[Ints, Ints]:
     return order[is_kept], np.cumsum(is_next)[is_kept] - 1
 
 
-def _shared_part(errors: Floats, codes: Ints) -> float:
-    """Return the share of the variance by which neighbouring entities differ; 0 if it is unsure."""
+def _variance_between_entities(errors: Floats, codes: Ints) -> float:
+    """Return the share of variance that lies between adjacent entities; 0 unless significant."""
     sizes = np.bincount(codes)
     means = np.bincount(codes, errors) / sizes
     own = np.flatnonzero(sizes[:-1] > 1)
@@ -162,13 +167,13 @@ def _shared_part(errors: Floats, codes: Ints) -> float:
     noise = within * (1 / sizes[own] + 1 / sizes[own + 1])
     excess = (means[own] - means[own + 1]) ** 2 - noise
     # Neighbouring differences share a mean, and the noise is itself estimated.
-    if not excess.sum() > _EVIDENCE * np.sqrt(4 * noise @ noise):
+    if not excess.sum() > _LEAST_Z_SCORE * np.sqrt(4 * noise @ noise):
         return 0.0
     return float(excess.mean() / (excess.mean() + 2 * within.mean()))
 
 
-def _is_given_away(X: Floats, kept: Ints, codes: Ints, place: int) -> bool:
-    """Say whether other columns are fixed for each entity, and between them tell most apart."""
+def _is_identified_by_others(X: Floats, kept: Ints, codes: Ints, place: int) -> bool:
+    """Say whether other columns are constant within each entity, and together identify most."""
     pairs = np.flatnonzero((np.diff(codes) == 0) & (np.diff(codes, prepend=-1)[:-1] != 0))
     pairs = pairs[:: 1 + len(pairs) // _MOST_PAIRS]
     first, second = (np.nan_to_num(X[kept[pairs + offset]]) for offset in (0, 1))

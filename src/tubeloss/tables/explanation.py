@@ -17,7 +17,7 @@ from tubeloss.threads import Workers
 
 AVERAGE = "(average)"
 # Predictions for each explained row, and the fewest and most walks that they are spent on.
-_PREDICTIONS, _WALKS = 1200, (4, 64)
+_PREDICTIONS, _PERMUTATIONS = 1200, (4, 64)
 _CHUNK_CELLS = 4_000_000
 
 
@@ -26,11 +26,9 @@ def explanation(
 ) -> pd.DataFrame:
     names = [column.name for column in fitted.schema.used]
     if any(column.kind == "text" for column in fitted.schema.used):
-        raise ValueError(
-            "A model of text pairs reads both texts as one, and has no features to explain."
-        )
+        raise ValueError("explain needs a table of features, and this model compares two texts.")
     starts, rng = _starting_rows(fitted), np.random.default_rng(0)
-    # Each order is also walked backward, which cancels most of its luck.
+    # Each order is also walked backward, which cancels most of the sampling noise.
     turns = np.argsort(rng.random((len(starts), len(names))), axis=1)
     turns[1::2] = len(names) - 1 - turns[: len(starts) // 2 * 2 : 2]
     size = max(_CHUNK_CELLS // (len(starts) * (len(names) + 1) * features.encoded.shape[1]), 1)
@@ -38,16 +36,18 @@ def explanation(
     for rows in np.array_split(np.arange(len(features)), len(features) // size + 1):
         if len(rows):
             steps = _walks(fitted.schema, features.take(rows), starts, turns)
-            results = _results(fitted, steps, level, workers).reshape(len(rows), len(starts), -1, 2)
+            results = _prediction_and_width(fitted, steps, level, workers).reshape(
+                len(rows), len(starts), -1, 2
+            )
             changes = np.take_along_axis(np.diff(results, axis=2), turns[None, :, :, None], axis=2)
             effects[rows] = np.concatenate([results[:, :, :1], changes], axis=2).mean(axis=1)
     if by := fitted.calibration_groups:
-        # The walks have no groups, so what is left of the width is the group's own calibration.
+        # The walks are calibrated without groups, so the rest of the width is due to the group.
         if by.column.name not in names:
             names, effects = [*names, by.column.name], np.pad(effects, [(0, 0), (0, 1), (0, 0)])
-        left = _results(fitted, features, level, workers) - effects.sum(axis=1)
+        left = _prediction_and_width(fitted, features, level, workers) - effects.sum(axis=1)
         effects[:, 1 + names.index(by.column.name)] += left
-    return _lines(frame, names, effects)
+    return _as_frame(frame, names, effects)
 
 
 def _starting_rows(fitted: Fitted) -> Features:
@@ -55,10 +55,15 @@ def _starting_rows(fitted: Fitted) -> Features:
     reserve, width = fitted.routes[0].reserve, len(fitted.schema.categorical)
     if reserve is None:
         if getattr(fitted.model, "takes_given", False):
-            raise ValueError("This model holds no training rows to compare with. Fit it again.")
-        return Features(np.zeros((_WALKS[0], width), np.float32))  # Each column's middle value.
+            raise ValueError(
+                "explain compares with held-out rows, and this model has kept none. Call "
+                "conformalize on fresh rows, or fit it again with calibration='auto'."
+            )
+        return Features(
+            np.zeros((_PERMUTATIONS[0], width), np.float32)
+        )  # Each column's middle value.
     usual = usual_rows(reserve.novelty.any(axis=1))
-    count = int(np.clip(_PREDICTIONS // (len(fitted.schema.used) + 1), *_WALKS))
+    count = int(np.clip(_PREDICTIONS // (len(fitted.schema.used) + 1), *_PERMUTATIONS))
     places = ((np.arange(count) + 0.5) / count * len(usual)).astype(int)
     index = usual[np.argsort(reserve.pivot[usual], kind="stable")[places]]
     return Features(reserve.encoded[index], take_rows(reserve.given, index))
@@ -83,12 +88,14 @@ def _walks(schema: Schema, rows: Features, starts: Features, turns: Ints) -> Fea
     return Features(encoded, given)
 
 
-def _results(fitted: Fitted, features: Features, level: float, workers: Workers) -> Floats:
+def _prediction_and_width(
+    fitted: Fitted, features: Features, level: float, workers: Workers
+) -> Floats:
     parts = fitted.parts(features, workers)
     return np.column_stack([fitted.prediction(parts), np.diff(fitted.interval(parts, level))])
 
 
-def _lines(frame: pd.DataFrame, names: list[str], effects: Floats) -> pd.DataFrame:
+def _as_frame(frame: pd.DataFrame, names: list[str], effects: Floats) -> pd.DataFrame:
     sizes = np.abs(effects[:, 1:])
     strength = (sizes / (sizes.sum(axis=1, keepdims=True) + 1e-300)).sum(axis=2)
     order = np.pad(1 + np.argsort(-strength, axis=1, kind="stable"), [(0, 0), (1, 0)])

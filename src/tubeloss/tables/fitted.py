@@ -23,12 +23,12 @@ from tubeloss.data.target import Target
 from tubeloss.maths.checks import Floats, Ints, Mask, check_choice, check_level
 from tubeloss.storage.records import require, stored
 from tubeloss.tables.entities import Entities
-from tubeloss.tables.parts import Part, gathered
+from tubeloss.tables.parts import Part, joined_results
 from tubeloss.tables.recent import Recent
 from tubeloss.tables.routes import Predictor, Route, imputed
 from tubeloss.threads import Workers
 
-# This bounds the memory that making bands takes.
+# Rows are predicted in chunks of this many, to bound the memory.
 _CHUNK_ROWS = 65_536
 _MANY_LABELS = 30
 
@@ -123,7 +123,7 @@ class Fitted:
         )
 
     def check_level(self, asked: Any, side: Side = "both") -> float:
-        """Return the level, if the calibration can give it."""
+        """Return the level, or raise if the calibration cannot give it."""
         level = check_level(asked)
         check_choice("side", side, SIDES)
         if calibrator := self.routes[0].calibrator:
@@ -132,13 +132,15 @@ class Fitted:
             calibrator.check_limits(level, side)
         elif level != self.level or side != "both":
             raise ValueError(
-                f"With calibration='none' the bounds exist only as a pair at the trained level, "
-                f"{self.level}. Refit, or call conformalize on fresh rows."
+                "This model has calibration='none', so it gives its bounds only as a pair, and "
+                f"only at confidence_level={self.level}. For other levels, one-sided bounds, "
+                "quantiles, chances or totals, call conformalize on fresh rows, or fit again with "
+                "calibration='auto'."
             )
         return level
 
     def by_route(self, encoded: Floats) -> Iterator[tuple[Route, Predictor, Ints, Ints]]:
-        """Yield each route with its predictor, its rows, and what is new to it in those rows."""
+        """Yield each route as it was fitted, with its predictor, its rows, and their novelty."""
         nowhere, novelty = np.zeros(len(encoded), bool), self.support.novelty(self.schema, encoded)
         is_new = self.entities.is_new(encoded) if self.entities else nowhere
         is_later = (
@@ -158,7 +160,7 @@ class Fitted:
         """Predict the rows, in parts that each share a calibration."""
         parts = []
         for number, (route, predictor, rows, novelty) in enumerate(self.by_route(features.encoded)):
-            for pattern, index in _by_pattern(rows, novelty):
+            for pattern, index in _by_novelty(rows, novelty):
                 own, new = features.take(index), None
                 if pattern.any() and route.reserve:
                     new = route.novelty(predictor, pattern, self.schema, self.level, workers)
@@ -179,14 +181,14 @@ class Fitted:
         return part.shifted(self.recent.offset)._replace(route=route, recent=self.recent)
 
     def prediction(self, parts: list[Part]) -> Floats:
-        return np.clip(gathered(parts, lambda part: part.bands.mean), *self.limits)
+        return np.clip(joined_results(parts, lambda part: part.bands.mean), *self.limits)
 
     def interval(self, parts: list[Part], level: float) -> Floats:
-        bounds = gathered(parts, lambda part: part.interval(level), 2)
+        bounds = joined_results(parts, lambda part: part.interval(level), 2)
         return bounds if self.routes[0].calibrator else bounds.clip(*self.limits)
 
     def is_new(self, frame: pd.DataFrame, encoded: Floats) -> Mask:
-        """Return a column for each used one, true where a row holds what training lacked."""
+        """Mark the cells, (rows, used columns), with a label, ID or blank that training lacked."""
         schema, values = self.schema, encoded[:, self.schema.places]
         is_new = np.isnan(values) & self.support.had_no_blanks
         for i, column in enumerate(schema.used):
@@ -202,7 +204,7 @@ class Fitted:
         seen = [self.fingerprint, self.fresh_fingerprint]
         if self.recent:
             latest = Fingerprint.of(self.recent.hashes)
-            # A few rows cannot show how often fresh rows are equal.
+            # Few rows cannot show how often fresh rows are equal by chance, but training can.
             twin_share = max(latest.twin_share, self.fingerprint.twin_share)
             seen.append(replace(latest, twin_share=twin_share, total=0))
         return any(rows.recognises(hashes) for rows in seen if rows)
@@ -216,7 +218,7 @@ class Fitted:
         return bool(self.forward and self.forward.is_applied)
 
 
-def _by_pattern(rows: Ints, novelty: Ints) -> Iterator[tuple[Ints, Ints]]:
+def _by_novelty(rows: Ints, novelty: Ints) -> Iterator[tuple[Ints, Ints]]:
     """Yield each pattern of novelty with its rows, in chunks."""
     groups = [np.arange(len(rows))]
     if novelty.any():
@@ -228,8 +230,8 @@ def _by_pattern(rows: Ints, novelty: Ints) -> Iterator[tuple[Ints, Ints]]:
             yield novelty[group[0]], rows[group[start : start + _CHUNK_ROWS]]
 
 
-def held_out_when_new(fitted: Fitted, workers: Workers) -> dict[str, HeldOut]:
-    """Return a check for the entities' column, and for each other category with many labels."""
+def held_out_for_new_values(fitted: Fitted, workers: Workers) -> dict[str, HeldOut]:
+    """Check coverage on new values of the entities' column, and of categories with many labels."""
     main, schema, level = fitted.routes[0], fitted.schema, fitted.level
     checks = {fitted.entities.column: fitted.routes[1].held_out} if fitted.entities else {}
     many = [

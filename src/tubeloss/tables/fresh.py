@@ -12,7 +12,7 @@ from tubeloss.data.sample import Features
 from tubeloss.data.target_values import TargetValues
 from tubeloss.maths.checks import Floats
 from tubeloss.tables.fitted import Fitted
-from tubeloss.tables.held_out_rows import blank_route, reserve_of, usual_rows
+from tubeloss.tables.held_out_rows import reserve_of, uncalibrated_route, usual_rows
 from tubeloss.tables.routes import Route
 from tubeloss.tables.shared_errors import fit_shared_errors
 from tubeloss.threads import Workers
@@ -21,7 +21,7 @@ from tubeloss.threads import Workers
 _FEWEST_ROWS_OF_A_ROUTE = 100
 
 
-def recalibrated(
+def recalibrated_routes(
     fitted: Fitted,
     features: Features,
     y: Floats,
@@ -29,23 +29,23 @@ def recalibrated(
     by: Column | None,
     workers: Workers,
 ) -> list[Route]:
-    """A route with too few of the rows gets the scores of them all.
+    """Calibrate each route on its own rows or, if it has too few of them, on all the rows.
 
-    Unless it is the main route, it also keeps its earlier scores as harder ones.
+    In that case a route other than the main one keeps its old scores as its ``harder`` ones.
     """
     main, level, schema = fitted.routes[0], fitted.level, fitted.schema
     grid = main.calibrator.grid if main.calibrator and main.calibrator.grid.holds(y) else Grid()
     values = main.quantiles.values if main.quantiles else TargetValues.find(y, limits)
-    blank = blank_route(grid, values.allowing(y, limits), limits)
+    uncalibrated = uncalibrated_route(grid, values.allowing(y, limits), limits)
     scores, scored, labels = np.empty((2, len(y))), {}, features.calibration_group
     for i, (_, predictor, index, novelty) in enumerate(fitted.by_route(features.encoded)):
         if len(index):
             rows = features.take(index)
             bands = predictor.bands_despite(novelty, rows, schema, workers)
             distributions = predictor.distributions(rows.encoded, bands)
-            scores[:, index] = blank.score(y[index], bands, distributions)
+            scores[:, index] = uncalibrated.score(y[index], bands, distributions)
             scored[i] = index, rows, bands, novelty, predictor.view.hidden
-    pooled, routes = blank.refit(scores, by, labels, level), []
+    pooled, routes = uncalibrated.refit(scores, by, labels, level), []
     for i, old in enumerate(fitted.routes):
         route = replace(
             old, calibrator=pooled.calibrator, quantiles=pooled.quantiles, held_out=None
@@ -58,7 +58,9 @@ def recalibrated(
             shared = fit_shared_errors(schema, rows.encoded, y[index], bands, index, hidden)
             if old.shared_errors:  # Fresh rows of one period cannot show how periods differ.
                 shared = replace(shared, period_biases=old.shared_errors.period_biases)
-            route = replace(route, shared_errors=shared, reserve=reserve, harder=blank.harder)
+            route = replace(
+                route, shared_errors=shared, reserve=reserve, harder=uncalibrated.harder
+            )
         elif i and old.calibrator and old.harder.size == 0:
             route = replace(route, harder=np.array([each.scores for each in old.calibrators]))
         routes.append(route)

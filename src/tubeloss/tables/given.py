@@ -77,7 +77,7 @@ def with_blanks_filled(given: Any, columns: Ints, schema: Schema) -> Any:
 
 
 def with_novelty(given: Any, pattern: Ints, own: Ints, schema: Schema) -> Any:
-    """Give every row the pattern's blanks and, unless its ``own`` is new, an unknown label."""
+    """Blank or relabel the pattern's columns in every row. Labels that are new already stay."""
     frame, cells = _named_frame(given, schema), {}
     for i in np.flatnonzero(pattern):
         values = frame[name := schema.used[i].name]
@@ -99,7 +99,7 @@ def with_novelty(given: Any, pattern: Ints, own: Ints, schema: Schema) -> Any:
 
 
 def mixed_rows(first: Any, second: Any, sources: Ints, schema: Schema) -> Any:
-    """Return rows whose used columns each come from their own row among those of two tables."""
+    """Build rows cell by cell. ``sources`` gives each cell's row in the two tables, stacked."""
     frames = [_named_frame(each, schema) for each in (first, second)]
     both, cells = pd.concat(frames, ignore_index=True), {}
     for column, source in zip(schema.used, sources.T, strict=True):
@@ -110,7 +110,7 @@ def mixed_rows(first: Any, second: Any, sources: Ints, schema: Schema) -> Any:
 
 
 def _with_known_spellings(given: Any, schema: Schema) -> Any:
-    """A label that we take for a known one must be known to the user's model too."""
+    """Spell labels as in training, since the user's model does not know that " bern" is "Bern"."""
     labelled = [(place, column) for place, column in enumerate(schema.columns) if column.levels]
     if not labelled:
         return given

@@ -1,4 +1,4 @@
-"""What `fit` and `conformalize` both make of held-out rows."""
+"""The steps of calibration that `fit` and `conformalize` share."""
 
 import warnings
 from dataclasses import replace
@@ -19,17 +19,18 @@ from tubeloss.maths.bands import Bands
 from tubeloss.maths.checks import Floats, Ints
 from tubeloss.tables.routes import Route
 
-# Rows that were new to their fold's model are left to `novelty.py`, if this many others remain.
+# Held-out rows with novelty are left out of the usual calibration, if this many others remain.
 _FEWEST_USUAL_ROWS = 100
 
 
-def blank_route(grid: Grid, values: TargetValues, limits: Limits) -> Route:
+def uncalibrated_route(grid: Grid, values: TargetValues, limits: Limits) -> Route:
     """Return a route that can score rows, and is then calibrated with `Route.refit`."""
     calibrator = Calibrator(np.empty(0), limits, grid)
     return Route(None, calibrator, QuantileCalibrator(np.empty(0), values), None, None, None)
 
 
 def usual_rows(is_unusual: Any) -> Ints:
+    """Return the rows that are not marked or, if too few of those are left, all rows."""
     usual = np.flatnonzero(~is_unusual)
     return usual if len(usual) >= _FEWEST_USUAL_ROWS else np.arange(len(is_unusual))
 
@@ -43,7 +44,7 @@ def reserve_of(
     schema: Schema,
     level: float,
 ) -> Reserve | None:
-    """A label that was new to its fold's model is made new to the final one too."""
+    """Keep a sample of held-out rows. Labels that their fold's model lacked are kept as unseen."""
     if all(c.kind == "text" for c in schema.used) or not route.calibrators.interval.reaches(level):
         return None
     with warnings.catch_warnings(action="ignore"):

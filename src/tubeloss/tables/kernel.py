@@ -94,7 +94,7 @@ class KernelTubeRegressor(BaseTubeRegressor):
         encoding, rows = fit_target_encoding(
             sample.rows, folds, sample.fold_groups, rng, KERNEL_LEVELS
         )
-        # A likelihood takes a group's shared noise for signal, so it sees few rows of each.
+        # The likelihood would mistake a group's shared noise for signal, so it gets few of each.
         independent = rows.ordinary(few_of_each(sample.fold_groups))
         kernel = self._choose_kernel(rows, independent, rng)
         machine = KernelMachine(settings, penalty)

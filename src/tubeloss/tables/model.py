@@ -13,7 +13,7 @@ from tubeloss.data.sample import Features
 from tubeloss.maths.checks import Floats
 from tubeloss.storage.models import estimator_of, load_with, restored
 from tubeloss.tables.decisions import TableDecisions
-from tubeloss.tables.fitted import Summary, held_out_when_new
+from tubeloss.tables.fitted import Summary, held_out_for_new_values
 from tubeloss.tables.monitoring import TableMonitoring
 from tubeloss.tables.recalibration import TableRecalibration
 from tubeloss.threads import Workers, start_workers
@@ -47,7 +47,7 @@ class TableModel(TableDecisions, TableMonitoring, TableRecalibration):
         and each category with 30 labels or more.
         """
         with start_workers(self.n_jobs) as workers:
-            return held_out_when_new(self.fitted_, workers)
+            return held_out_for_new_values(self.fitted_, workers)
 
     @property
     def forward_(self) -> Forward | None:

@@ -60,8 +60,8 @@ class TableMonitoring(TableIntervals):
         level, answers = self.check_level(confidence_level, side), Answers(self, X)
         if not (is_number(tolerance) and 0 <= tolerance < level):
             raise ValueError(
-                "tolerance must be a fraction from 0 to under the level, such as 0.02 for two "
-                f"points; got {tolerance!r}."
+                "tolerance must be a fraction, 0 or more and under the level, such as 0.02 to "
+                f"accept 88% for 90%; got {tolerance!r}."
             )
         fitted, frame, features = self.fitted_, answers.table, answers.features
         values, name = as_target(y, len(frame))

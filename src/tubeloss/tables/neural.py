@@ -53,7 +53,7 @@ class NeuralTubeRegressor(BaseTubeRegressor):
     """
 
     _kind = "neural"
-    # An average of networks is much better than each, so cross calibration covers too much.
+    # The folds' average errs far less than each fold's network, so "cross" covers too much.
     _cross_up_to = 100
 
     def __init__(

@@ -15,8 +15,8 @@ from tubeloss.tables.views import View
 
 logger = logging.getLogger(__name__)
 
-# Under this leak the main model can serve new entities too, if it has this many rows for each unit
-# of leak that were held out without any other row of their entity.
+# Below this leak, the main model can serve new entities too. That takes this many held-out rows,
+# times the leak, whose entity their model never saw.
 _MOST_SHARED_LEAK, _ROWS_PER_LEAK = 0.6, 200
 
 
@@ -47,7 +47,10 @@ def entity_routes(
 
 
 def _on_the_main_model(trainer: Trainer, main: Trial, index: Ints, route: Route) -> Route:
-    """If the new entities' rows are few, the route's calibrator holds other rows too."""
+    """Serve new entities with the main model, calibrated on the held-out rows in ``index``.
+
+    If those are few, the route's calibrator holds other rows too, so they are also its ``harder``.
+    """
     calibrator, level = route.calibrators.interval, trainer.settings.level
     scored, bands = main.scored.take(index), main.bands.take(index)
     scores = route.score(scored.y, bands, main.distributions.take(index))

@@ -1,4 +1,4 @@
-"""Rows that share a route and a pattern of novelty, and the answers for them."""
+"""Predicted rows, in parts that each share a route and a pattern of novelty."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from tubeloss.maths.bands import Bands
 from tubeloss.maths.checks import Floats, Ints
 from tubeloss.maths.distributions import Distributions
 from tubeloss.tables.recent import Recent
-from tubeloss.tables.routes import Novelty, Predictor, Route
+from tubeloss.tables.routes import NoveltyCalibration, Predictor, Route
 from tubeloss.tables.shared_errors import error_units
 from tubeloss.threads import Workers
 
@@ -20,9 +20,9 @@ _CHUNK_ROWS = 2048
 
 
 class Part(NamedTuple):
-    """``rows`` are places among all that were asked for. ``level`` is the trained one.
+    """``rows`` are positions among all the rows asked about. ``level`` is the trained level.
 
-    ``recent`` is what `update` has taken in, if that bears on this route.
+    ``recent`` is what `update` has learned, if that applies to this route.
     """
 
     rows: Ints
@@ -31,12 +31,12 @@ class Part(NamedTuple):
     predictor: Predictor
     features: Features
     bands: Bands
-    novelty: Novelty | None
+    novelty: NoveltyCalibration | None
     level: float
     recent: Recent | None = None
 
     @property
-    def harder(self) -> list[Floats]:
+    def harder_tests(self) -> list[Floats]:
         tests = [self.route.harder, *([self.novelty.harder] if self.novelty else [])]
         return [test for test in tests if test.size]
 
@@ -58,7 +58,7 @@ class Part(NamedTuple):
         if self.recent:
             return self._between_quantiles(level, self.recent.share_below(self.route, self.level))
         thresholds = calibrator.thresholds(labels, level)
-        for scores, _ in self.harder:
+        for scores, _ in self.harder_tests:
             harder = calibrator.threshold_of(scores, level)
             thresholds = np.maximum(
                 thresholds, harder * calibrator.group_ratios(labels, self.level)
@@ -66,21 +66,21 @@ class Part(NamedTuple):
         return calibrator.interval(self.bands, level, thresholds)
 
     def _between_quantiles(self, level: float, share_below: float) -> Floats:
-        """A drift moves each side in its own way, which one threshold for both cannot follow."""
+        """After `update`, each bound is a quantile, as drift may move the two differently."""
         values, below = self.route.calibrators.quantile.values, (1 - level) * share_below
         shares, bounds = below + np.array([0, 0.5, 1]) * level, np.empty((len(self.rows), 2))
-        for index, ranks in self.calibrated(level):
+        for index, ranks in self.chunks(level):
             found = self.distributions(index).value_at(ranks.deviate_at(shares))
             bounds[index] = np.transpose(values.inward(*found.T))
         return bounds
 
     def distributions(self, index: Ints | slice = slice(None)) -> Distributions:
-        """Return them as they are before calibration."""
+        """Return the rows' distributions before calibration."""
         return self.predictor.distributions(self.features.encoded[index], self.bands.take(index))
 
-    def calibrated(self, level: float) -> list[tuple[Ints, Ranks]]:
+    def chunks(self, level: float) -> list[tuple[Ints, Ranks]]:
         """Return chunks of rows, each with the ranks that calibrate it up to the level."""
-        harder, every = [test[-1] for test in self.harder], np.arange(len(self.rows))
+        harder, every = [test[-1] for test in self.harder_tests], np.arange(len(self.rows))
         by_group = self.route.calibrators.quantile.ranks(
             self.features.calibration_group, harder, level, self.level
         )
@@ -95,7 +95,8 @@ class Part(NamedTuple):
 Answer = Callable[[Part, Ints, Ranks], Floats]
 
 
-def gathered(parts: list[Part], result: Callable[[Part], Floats], *shape: int) -> Floats:
+def joined_results(parts: list[Part], result: Callable[[Part], Floats], *shape: int) -> Floats:
+    """Put each part's result back in the rows' order. ``shape`` is that of one row's result."""
     whole = np.empty((sum(len(part.rows) for part in parts), *shape))
     for part in parts:
         whole[part.rows] = result(part)
@@ -103,12 +104,13 @@ def gathered(parts: list[Part], result: Callable[[Part], Floats], *shape: int) -
 
 
 def chunks_of(parts: list[Part], level: float) -> list[tuple[Part, Ints, Ranks]]:
-    return [(part, *chunk) for part in parts for chunk in part.calibrated(level)]
+    return [(part, *chunk) for part in parts for chunk in part.chunks(level)]
 
 
-def answered(
+def map_chunks(
     parts: list[Part], answer: Answer, level: float, workers: Workers, *shape: int
 ) -> Floats:
+    """Like `joined_results`, for an answer from calibrated distributions, on several threads."""
     whole = np.empty((sum(len(part.rows) for part in parts), *shape))
 
     def fill(chunk: tuple[Part, Ints, Ranks]) -> None:
@@ -124,7 +126,7 @@ def quantiles(parts: list[Part], shares: Floats, workers: Workers) -> Floats:
         calibrator = part.route.calibrators.quantile
         return calibrator.quantiles(part.distributions(index), ranks.deviate_at(shares))
 
-    return answered(parts, answer, max(shares.max(), 1 - shares.min()), workers, len(shares))
+    return map_chunks(parts, answer, max(shares.max(), 1 - shares.min()), workers, len(shares))
 
 
 def chances(parts: list[Part], thresholds: Floats, is_above: bool, workers: Workers) -> Floats:
@@ -132,4 +134,4 @@ def chances(parts: list[Part], thresholds: Floats, is_above: bool, workers: Work
         calibrator, own = part.route.calibrators.quantile, thresholds[part.rows[index]]
         return calibrator.chance(part.distributions(index), ranks, own, is_above)
 
-    return answered(parts, answer, 0.5, workers)
+    return map_chunks(parts, answer, 0.5, workers)

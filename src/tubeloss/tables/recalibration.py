@@ -7,7 +7,7 @@ from tubeloss.calibration.limits import resolve_limits
 from tubeloss.data.fingerprint import Fingerprint
 from tubeloss.data.groups import as_calibration_groups
 from tubeloss.data.inputs import as_target
-from tubeloss.tables.fresh import recalibrated
+from tubeloss.tables.fresh import recalibrated_routes
 from tubeloss.tables.intervals import TableIntervals
 from tubeloss.tables.updating import updated
 from tubeloss.threads import start_workers
@@ -37,8 +37,8 @@ class TableRecalibration(TableIntervals):
         hashes = self._hashes(features, values)
         if fitted.fingerprint.recognises(hashes):
             raise ValueError(
-                "These rows include training rows, on which errors are too small. "
-                "Calibration needs rows that the model has never seen."
+                "These rows include training rows, which would make the intervals too narrow. "
+                "Calibrate on rows that the model has never seen."
             )
         by = fitted.calibration_groups.column if fitted.calibration_groups else None
         if calibrate_by is not None:
@@ -46,7 +46,7 @@ class TableRecalibration(TableIntervals):
             features = replace(features, calibration_group=labels)
         limits = resolve_limits(self.limits, min(fitted.target.lowest, values.min()))
         with start_workers(self.n_jobs) as workers:
-            routes = recalibrated(
+            routes = recalibrated_routes(
                 replace(fitted, recent=None), features, values, limits, by, workers
             )
         self.fitted_ = replace(
@@ -80,15 +80,16 @@ class TableRecalibration(TableIntervals):
         fitted, features = self._fitted, self._features(X)
         if fitted.method == "none":
             raise ValueError(
-                "With calibration='none' there is nothing to update. Conformalize first."
+                "This model has calibration='none', so it has no calibration to update. Call "
+                "conformalize on fresh rows first."
             )
         values, _ = as_target(y, len(features))
         if fitted.has_seen(hashes := self._hashes(features, values)):
             raise ValueError(
-                "These rows include some that the model was fitted, calibrated or updated on. "
-                "Give each row once."
+                "These rows include some that the model was already fitted, calibrated or "
+                "updated on. Leave those out, so that it gets each row once."
             )
-        # The floor may have gone with an earlier update.
+        # A floor at 0 that an earlier update has dropped must not come back.
         lowest = min(fitted.target.lowest, values.min(), fitted.limits[0])
         with start_workers(self.n_jobs) as workers:
             limits = resolve_limits(self.limits, lowest)

@@ -1,7 +1,7 @@
 """The errors of the rows given to `update`, and the calibrations that they lead to.
 
-The fit's own calibrations are kept. Each is pooled with the recent errors of its own route and
-group, and borrows a few of the others'.
+The calibrations of `fit` are kept. Each is pooled with the recent errors of its own route and
+group, and gives a little weight to those of the others. A *run* is one group's sorted deviates.
 """
 
 from dataclasses import astuple, dataclass, replace
@@ -14,21 +14,21 @@ from tubeloss.maths.checks import Floats, Ints
 from tubeloss.storage.records import require, stored
 from tubeloss.tables.routes import Route
 
-# What the other rows of a batch are worth to a group: this share of them, up to this many.
+# In a group's calibration, a batch's other rows count for this share, and at most this many rows.
 _BORROWED_SHARE, _BORROWED_ROWS = 0.06, 25
 _BORROWED_QUANTILES = (np.arange(200) + 0.5) / 200
 _FEWEST_POOLED = 500
-_WILDEST = 6.0
-# A level that moves by this many error units from batch to batch is half way to equal tails.
-_UNSTEADY = 0.1
+_LARGEST_DEVIATE = 6.0
+# Where the offset typically moves by this many error units, intervals go half way to equal tails.
+_MOVE_AT_HALF_WAY = 0.1
 
 
 @stored("batch")
 @dataclass(frozen=True)
 class Batch:
-    """Each row's route, its run in `GroupScores`, and its deviate.
+    """For each row: its route's number, its group's run in `GroupScores`, and its deviate.
 
-    ``errors`` are those of the model as it was fitted, in `error_units`.
+    ``errors`` are those of the model without any update, in `error_units`.
     """
 
     route: Ints
@@ -50,9 +50,11 @@ class Batch:
 @stored("recent")
 @dataclass(frozen=True)
 class Recent:
-    """The updated ``routes`` move by ``offset``, in `error_units`, and ``moves`` were its changes.
+    """What `update` has learned, for the ``routes`` with these numbers.
 
-    ``stretch``, in logs, makes up for past misses. Of all ``n_rows``, the last have ``hashes``.
+    Predictions move by ``offset``, in `error_units`, and ``moves`` says how far each batch lay from
+    the offset before it. Intervals widen by ``exp(stretch)`` to make up for past misses. ``hashes``
+    identify the latest of the ``n_rows`` that were taken in.
     """
 
     batches: list[Batch]
@@ -64,12 +66,12 @@ class Recent:
     n_rows: int
 
     def share_below(self, route: Route, level: float) -> float:
-        """Return the share of misses to leave below. An unsteady level calls for equal tails."""
-        own, move = route.calibrators.interval.share_below(level), usual_move(self.moves)
-        return own + (0.5 - own) * move**2 / (move**2 + _UNSTEADY**2)
+        """Return the share of misses to put below the interval: nearer half if the offset jumps."""
+        own, move = route.calibrators.interval.share_below(level), typical_move(self.moves)
+        return own + (0.5 - own) * move**2 / (move**2 + _MOVE_AT_HALF_WAY**2)
 
     def adapted(self, routes: list[Route]) -> list[Route]:
-        # Each run's mean and deviation, and last in each route those of all its runs.
+        # The mean and standard deviation of each run of each route, ending with all its rows'.
         scales = [np.array([_scale(run) for run in _runs(route)]) for route in routes]
         table, starts = np.vstack(scales), np.cumsum([0, *map(len, scales)])
         standard = [
@@ -103,7 +105,7 @@ class Recent:
 
 
 class _Pool(NamedTuple):
-    """The batches' deviates on the scales of their own runs, and quantiles of those."""
+    """Each batch's deviates, ``standard``-ised by their run, and the ``common`` quantiles."""
 
     batches: list[Batch]
     standard: list[Floats]
@@ -118,8 +120,11 @@ class _Pool(NamedTuple):
             samples += [standard[is_own], common]
             rows.append([is_own.sum(), min(_BORROWED_SHARE * (~is_own).sum(), _BORROWED_ROWS)])
         counts = np.sum(rows, axis=1)
-        parts, tamed = rows / counts[:, None], [each.clip(-_WILDEST, _WILDEST) for each in samples]
-        moments = [[z.sum() / max(len(z), 1), z @ z / max(len(z), 1)] for z in tamed]
+        parts, clipped = (
+            rows / counts[:, None],
+            [each.clip(-_LARGEST_DEVIATE, _LARGEST_DEVIATE) for each in samples],
+        )
+        moments = [[z.sum() / max(len(z), 1), z @ z / max(len(z), 1)] for z in clipped]
         mean, square = np.einsum("bp,bpm->mb", parts, np.reshape(moments, (-1, 2, 2)))
         measures = np.column_stack([mean, np.log(square + 1e-12) / np.sqrt(2)])
         weights = (batch_weights(counts, measures)[:, None] * parts).ravel()
@@ -128,8 +133,8 @@ class _Pool(NamedTuple):
         return (pool + (self.stretch - 1) * (pool - np.median(pool))) * scale[1] + scale[0]
 
 
-def usual_move(moves: Floats) -> float:
-    """The first move, and any other single one, may be a break."""
+def typical_move(moves: Floats) -> float:
+    """Return the median size of the moves, since the first or any single one may be a one-off."""
     return float(np.quantile(np.abs(moves[1:]), 0.5, method="lower")) if len(moves) > 2 else 0.0
 
 

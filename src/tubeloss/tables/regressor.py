@@ -99,7 +99,7 @@ class TubeRegressor(BaseTubeRegressor):
         self, sample: Sample, settings: LossSettings, rng: np.random.Generator, workers: Workers
     ) -> Learned:
         check_choice("preset", self.preset, PRESETS)
-        # Spare rows need one holdout, on which to judge each shard.
+        # Rows beyond the sample are learned in shards, which need one holdout to be judged on.
         n_rows = max(len(sample.rows), HOLDOUT_ROWS + 1) if sample.spare else len(sample.rows)
         plan = make_plan(self._plan_name, n_rows, needs_folds=sample.method == "cross")
         folds = Folds.at_random(sample.fold_groups, rng)

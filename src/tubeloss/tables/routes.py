@@ -51,7 +51,7 @@ class Predictor:
 
     def bands(self, features: Features, workers: Workers) -> Bands:
         X = self.view.shown(features.encoded)
-        # Only a user's own model needs more than the matrix.
+        # A user's own model needs `X` as it was given, besides the encoded matrix.
         inputs = replace(features, encoded=X) if hasattr(self.model, "takes_given") else X
         bands = self.distribution.bands(X, self.model.predict(inputs, workers))
         return self.with_drift(
@@ -61,9 +61,10 @@ class Predictor:
     def bands_despite(
         self, novelty: Ints, features: Features, schema: Schema, workers: Workers
     ) -> Bands:
-        """Return the bands of rows that may have new blanks. Those get the simplest stand-in.
+        """Return `bands` for rows that may have blanks where training had none.
 
-        A user's own model gets its blanks as they are, unless it refuses them.
+        Those blanks get the column's middle value. A user's own model gets them as they are,
+        unless it refuses them.
         """
         blank = np.flatnonzero((novelty == NEW_BLANK).any(axis=0))
         if len(blank) == 0:
@@ -87,11 +88,11 @@ class Predictor:
         )
 
 
-class Novelty(NamedTuple):
-    """How a route serves one pattern of novelty. ``harder`` is as in `Route`.
+class NoveltyCalibration(NamedTuple):
+    """How a route serves the rows with one pattern of new labels and blanks.
 
-    ``labelled`` are the encoded places of its new labels. It was measured on so many ``examples``,
-    which are labels if there are any, and otherwise rows.
+    ``harder`` is as in `Route`, and ``labelled`` are the places of the columns with new labels.
+    ``examples`` is how much it was measured on: so many labels if any are new, or else rows.
     """
 
     imputer: Imputer
@@ -109,10 +110,12 @@ class Calibrators(NamedTuple):
 @stored("route")
 @dataclass(frozen=True)
 class Route:
-    """Without a ``predictor`` it uses the main route's.
+    """A predictor with its calibration. Without a ``predictor`` it uses the main route's.
 
-    ``harder`` comes from a harder test than the calibrators', such as forward folds, and the wider
-    result counts. It has a sorted row of scores and one of deviates, in units of `group_ratios`.
+    ``harder`` holds the errors of a second, harder test, such as predicting later dates, and the
+    wider of the two results is used. It has a sorted row of scores and one of deviates, both
+    divided by `group_ratios`. Once updated, a route reads its intervals from quantiles, and has
+    only the deviates.
     """
 
     predictor: Predictor | None
@@ -132,14 +135,14 @@ class Route:
         return Calibrators(self.calibrator, self.quantiles)
 
     def score(self, y: Floats, bands: Bands, distributions: Distributions) -> Floats:
-        """Return a row of scores and one of deviates."""
+        """Return the rows' scores and their deviates, (2, rows)."""
         calibrator, quantiles = self.calibrators
         return np.array([calibrator.score(y, bands), quantiles.score(y, distributions)])
 
     def refit(
         self, scores: Floats, by: Column | None, labels: pd.Categorical | None, level: float
     ) -> "Route":
-        """Calibrate on what `score` gave."""
+        """Calibrate on the result of `score`."""
         calibrator, quantiles = self.calibrators
         return replace(
             self,
@@ -148,19 +151,23 @@ class Route:
         )
 
     def group_ratios(self, labels: pd.Categorical | None, level: float) -> Floats:
-        """Return the units of `harder`, (2, rows), or (2, 1) without groups."""
+        """Return how much wider each row's group is than all rows, for scores and for deviates.
+
+        The shape is (2, rows), or (2, 1) without groups.
+        """
         if not self.calibrators.interval.reaches(level):
             return np.ones((2, 1))
         ratios = [np.atleast_1d(each.group_ratios(labels, level)) for each in self.calibrators]
         return np.array(np.broadcast_arrays(*ratios))
 
     @cached_property
-    def _novelties(self) -> dict[bytes, Novelty]:
+    def _novelties(self) -> dict[bytes, NoveltyCalibration]:
         return {}
 
     def novelty(
         self, predictor: Predictor, pattern: Ints, schema: Schema, level: float, workers: Workers
-    ) -> Novelty:
+    ) -> NoveltyCalibration:
+        """Return the calibration for a pattern of novelty. It is made on first use."""
         if (found := self._novelties.get(pattern.tobytes())) is None:
             found = self.calibrate_novelty(predictor, pattern, schema, level, workers)[0]
             labels = [len(schema.used[i].levels) for i in np.flatnonzero(pattern == NEW_LABEL)]
@@ -178,8 +185,11 @@ class Route:
         schema: Schema,
         level: float,
         workers: Workers,
-    ) -> tuple[Novelty, Bands, Floats]:
-        """Give the reserve's rows the pattern, and also return their bands and targets."""
+    ) -> tuple[NoveltyCalibration, Bands, Floats]:
+        """Give the reserve's rows the pattern's new labels and blanks, and calibrate on them.
+
+        Their bands and targets are returned too.
+        """
         reserve, calibrator = self.reserve, self.calibrator
         assert reserve
         assert calibrator
@@ -204,10 +214,11 @@ class Route:
         harder = np.sort(scores / reserve.group_ratios[:, index])
         labelled = schema.places[pattern == NEW_LABEL]
         examples = min([len(y), *(len(column.levels) for column in columns if column.levels)])
-        return Novelty(imputer, allowance, harder, labelled, examples), bands, y
+        return NoveltyCalibration(imputer, allowance, harder, labelled, examples), bands, y
 
 
 def imputed(features: Features, pattern: Ints, imputer: Imputer, schema: Schema) -> Features:
+    """Estimate the pattern's columns from the others, and mark its categories as unseen."""
     encoded = features.encoded.copy()
     encoded[:, imputer.places] = imputer.predict(encoded)
     for i in np.flatnonzero(pattern):

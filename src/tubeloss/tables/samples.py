@@ -21,7 +21,7 @@ from tubeloss.data.target import Target
 from tubeloss.learners.rough import rough_fit
 from tubeloss.maths.checks import Floats, Ints, first_few
 
-_FEWEST_TELLING_BLANKS = 4
+_FEWEST_INFORMATIVE_BLANKS = 4
 
 
 class Encoder(NamedTuple):
@@ -36,9 +36,9 @@ class Encoder(NamedTuple):
 def make_samples(
     data: Labelled, used: Ints, encoder: Encoder, method: str, rng: np.random.Generator
 ) -> tuple[Sample, Sample | None, Fingerprint]:
-    """Divide the ``used`` rows, and also return the fingerprint of them all.
+    """Divide the ``used`` rows into those to learn from and any set aside, and fingerprint all.
 
-    Rows that are set aside have a say only in which rows stay together, as copies must.
+    Rows that are set aside influence only which rows must stay together, such as copies.
     """
     frame, y, labels = data.frame, data.y[used], take_labels(data.calibration_group, used)
     schema = encoder.infer_schema(frame, is_table(data.X), used)
@@ -76,22 +76,24 @@ def _warn_of_identifiers(schema: Schema, frame: pd.DataFrame) -> None:
         repr(c.name) for c in schema.columns if c.kind == "unused" and frame[c.name].count() > 1
     ]
     if names:
-        message = f"Not used, being text that differs in every row: {first_few(names)}."
+        message = (
+            f"These columns are not used, as their text differs in every row: {first_few(names)}."
+        )
         warnings.warn(message, UnusedColumnWarning, stacklevel=4)
 
 
 def support_of(sample: Sample) -> Support:
-    """A few blanks are not new if their rows' targets clearly stand apart: a model learns that."""
+    """Describe what training saw. Rare blanks count as seen if their targets clearly differ."""
     rows, support = sample.rows, Support.of(sample.schema, sample.rows.X)
     lacks_blanks, rng = support.lacks_blanks.copy(), np.random.default_rng(0)
     for i in np.flatnonzero(lacks_blanks & ~support.had_no_blanks):
         blank = np.flatnonzero(np.isnan(rows.X[:, sample.schema.places[i]]))
-        if len(blank) >= _FEWEST_TELLING_BLANKS:
+        if len(blank) >= _FEWEST_INFORMATIVE_BLANKS:
             index = np.union1d(blank, sample_of(np.arange(len(rows)), 1000, rng))
             some = replace(rows.take(index), X=np.nan_to_num(rows.X[index]))
             errors = some.y - rough_fit(some, some.y[:, None], rng, is_linear=True)[:, 0]
             own = errors[np.isin(index, blank)]
             spread = max(own.std(ddof=1), errors[~np.isin(index, blank)].std())
-            # Three standard errors, and more where so few rows make them rough.
+            # Three standard errors, and more on few rows, whose spread is itself uncertain.
             lacks_blanks[i] = not abs(own.mean()) > (3 + 8 / len(own)) * spread / np.sqrt(len(own))
     return replace(support, lacks_blanks=lacks_blanks)

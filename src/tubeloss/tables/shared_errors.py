@@ -1,7 +1,8 @@
 """The errors that rows share, which do not average out of their sum.
 
-A regression on held-out errors tells the model's bias in each part of the table, and how unsure
-that is. What is left may still go together among the rows of one date, label or entity.
+A regression on held-out errors estimates the model's bias in each part of the table, and how
+uncertain that estimate is. Its residuals may still be correlated among the rows of one date, label
+or entity.
 """
 
 from dataclasses import dataclass, field, replace
@@ -21,11 +22,11 @@ from tubeloss.storage.records import stored
 from tubeloss.tables.clusters import Clusters, clusterings, pair_sums
 
 _MOST_ROWS, _MOST_CELLS = 40_000, 3_000_000
-_MOST_FEATURES, _ROWS_A_FEATURE = 250, 10
-# In rows. It only keeps a rare label from having an effect without bounds.
+_MOST_FEATURES, _ROWS_PER_FEATURE = 250, 10
+# A ridge penalty worth one row, which only keeps a rare label's effect finite.
 _RIDGE = 1.0
-# Standard errors by which the rows of a cluster must err alike. Every column is tried.
-_EVIDENCE = 3.5
+# The evidence needed that a cluster's rows err alike. It is high, as every column is tried.
+_LEAST_Z_SCORE = 3.5
 _MOST_CLUSTERINGS = 6
 
 
@@ -40,11 +41,11 @@ class LaterPeriod(NamedTuple):
 @stored("shared_errors")
 @dataclass(frozen=True)
 class SharedErrors:
-    """The coefficients of ``bias`` have this ``covariance``. All errors are in `error_units`.
+    """``bias`` is the regression, and ``covariance`` that of its coefficients, in `error_units`.
 
-    Rows that `fit` kept together, as its ``groups``, have a ``group_covariance``. A row's group had
-    ``group_size`` rows, and a ``group_share`` of all. ``period_biases`` holds further errors
-    that whole later periods have shared.
+    Two rows in one of `fit`'s ``groups`` have the ``group_covariance``. The average row's group had
+    ``group_size`` rows, which was a ``group_share`` of all. ``period_biases`` are the mean errors
+    of whole later periods, as far as the rest does not explain them.
     """
 
     bias: Additive | None
@@ -88,7 +89,7 @@ class SharedErrors:
 
 
 def error_units(bands: Bands) -> Floats:
-    """Return a size of each row's error, which is about its standard deviation."""
+    """Return a scale for each row's error: roughly its standard deviation."""
     if bands.chance is None or bands.size is None:
         return np.ptp(bands.at_level(0.9), axis=0) / 3.3 + 1e-9 * bands.spread
     return bands.size * np.sqrt(bands.chance * (1.5 - bands.chance))
@@ -97,29 +98,29 @@ def error_units(bands: Bands) -> Floats:
 def fit_shared_errors(
     schema: Schema, encoded: Floats, y: Floats, bands: Bands, fold_groups: Ints, hidden: Ints
 ) -> SharedErrors:
-    """The model does not see the ``hidden`` places, and so has made no mistakes along them."""
+    """Measure the shared errors of held-out rows, along all but the ``hidden`` columns."""
     rng = np.random.default_rng(0)
     categorical = np.pad(schema.categorical, (0, encoded.shape[1] - len(schema.categorical)))
     is_typo = typing_errors(y, find_outliers(encoded, y, categorical))
     index = sample_of(np.flatnonzero(~is_typo), _MOST_ROWS, rng)
     X, units, errors = encoded[index], error_units(bands)[index], (y - bands.mean)[index]
-    most = min(_MOST_FEATURES, len(X) // _ROWS_A_FEATURE, _MOST_CELLS // len(X))
-    # Within a year the day of the year repeats the date, and past New Year the two would part.
+    most = min(_MOST_FEATURES, len(X) // _ROWS_PER_FEATURE, _MOST_CELLS // len(X))
+    # The day of the year is left out: it copies the date until New Year, and then misleads.
     seasons = [schema.places_of(column)[-1] for column in schema.used if column.kind == "date"]
     is_shown = ~np.isin(np.arange(X.shape[1]), [*hidden, *seasons])
     basis = _basis(np.where(is_shown, X, 0), categorical, most, rng)
-    # Weighted so, the errors that are left add up to zero in every label.
+    # With these weights, the residuals add up to zero within every label.
     design, weight = basis.features(X), units / units.mean()
     ridge = np.diag(np.r_[1e-9, np.full(design.shape[1] - 1, _RIDGE)])
     inverse = np.linalg.inv((design.T * weight) @ design + ridge)
     coefficients = inverse @ (errors / units.mean() @ design)
-    left = errors / units - design @ coefficients
-    variance = (weight * left) @ (weight * left) / (weight @ weight)
+    residuals = errors / units - design @ coefficients
+    variance = (weight * residuals) @ (weight * residuals) / (weight @ weight)
     variance *= len(X) / max(len(X) - design.shape[1], 1)
     covariance = variance * inverse @ ((design.T * weight**2) @ design + ridge) @ inverse
     shared = SharedErrors(replace(basis, coefficients=coefficients), covariance, [])
     return _with_clusters(
-        shared, schema, X, left, weight, variance, cluster_codes(fold_groups[index])
+        shared, schema, X, residuals, weight, variance, cluster_codes(fold_groups[index])
     )
 
 
@@ -146,26 +147,30 @@ def _with_clusters(
     variance: float,
     groups: Ints,
 ) -> SharedErrors:
-    """Find the covariances that best give the products of two rows' errors."""
-    tamed = errors.clip(*np.quantile(errors, [0.005, 0.995]))
+    """Add the covariance within each kind of cluster.
 
-    def evidence(codes: Ints) -> float:
-        centred = tamed - tamed.mean()
+    The covariances are fitted together, by non-negative least squares, to the products of the
+    errors of all pairs of rows.
+    """
+    clipped = errors.clip(*np.quantile(errors, [0.005, 0.995]))
+
+    def z_score(codes: Ints) -> float:
+        centred = clipped - clipped.mean()
         return pair_sums(codes, centred)[0] / np.sqrt(2 * pair_sums(codes, centred**2)[0] + 1e-300)
 
     def pairs(first: Ints, second: Ints) -> float:
         return pair_sums(pair_codes(first, second), weight)[0]
 
     tried = [(each, cluster_codes(each.keys_of(X))) for each in clusterings(schema, X)]
-    strengths = np.array([evidence(codes) for _, codes in tried])
-    best = [i for i in np.argsort(-strengths)[:_MOST_CLUSTERINGS] if strengths[i] > _EVIDENCE]
+    z_scores = np.array([z_score(codes) for _, codes in tried])
+    best = [i for i in np.argsort(-z_scores)[:_MOST_CLUSTERINGS] if z_scores[i] > _LEAST_Z_SCORE]
     covariances, kept = np.zeros(len(tried)), [tried[i][1] for i in best]
     if best:
         overlap = np.array([[pairs(first, second) for second in kept] for first in kept])
         root = np.linalg.cholesky(overlap + 1e-6 * np.diag(np.diag(overlap)))
         products = [pair_sums(codes, errors * weight)[0] for codes in kept]
         covariances[best] = scipy.optimize.nnls(root.T, np.linalg.solve(root, products))[0]
-    if evidence(groups) > _EVIDENCE:
+    if z_score(groups) > _LEAST_Z_SCORE:
         explained = sum(covariances[i] * pairs(tried[i][1], groups) for i in best)
         left = pair_sums(groups, errors * weight)[0] - explained
         sizes = np.bincount(groups)
@@ -175,8 +180,8 @@ def _with_clusters(
             group_size=float(sizes[groups].mean()),
             group_share=float(sizes[groups].mean() / len(groups)),
         )
-    # The model's error in a label's own effect cannot show among held-out rows. The regression
-    # allows for it in the labels that it has.
+    # The model's error in a label's effect does not show in held-out rows. The regression allows
+    # for it in the labels that it has a feature for, and the others get a least covariance.
     assert shared.bias
     flags, clusters = np.bincount(shared.bias.embedding.source, minlength=X.shape[1]), []
     for (each, _), covariance in zip(tried, covariances.tolist(), strict=True):

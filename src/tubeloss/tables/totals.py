@@ -1,4 +1,4 @@
-"""Intervals for sums of rows: each row's own noise, drawn at random, and the errors they share."""
+"""Intervals for sums of rows, by simulating each row's noise and the errors that rows share."""
 
 from collections import defaultdict
 from typing import NamedTuple
@@ -16,12 +16,12 @@ from tubeloss.data.schema import Schema
 from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.tables.clusters import pair_sums
 from tubeloss.tables.fitted import Fitted
-from tubeloss.tables.parts import Part, answered, chunks_of
-from tubeloss.tables.routes import Novelty
+from tubeloss.tables.parts import Part, chunks_of, map_chunks
+from tubeloss.tables.routes import NoveltyCalibration
 from tubeloss.tables.shared_errors import error_units
 from tubeloss.threads import Workers
 
-# A larger sum draws its most uncertain rows, and lets as many others stand for the rest.
+# A larger sum simulates this many of its most uncertain rows, and a random sample of the rest.
 _DRAWN_ROWS = 400
 _DRAWS, _DRAW_BUDGET, _CHUNK_DRAWS = (600, 4000), 8_000_000, 2_000_000
 _DRAWS_IN_A_TAIL = 10
@@ -31,7 +31,7 @@ _DEGREES_OF_FREEDOM = 12
 
 
 class SharedError(NamedTuple):
-    """For each sum: its bias, and the deviations of the model's error and of the period's."""
+    """For each sum: its bias, and standard deviations of the model's error and of the period's."""
 
     bias: Floats
     model: Floats
@@ -46,7 +46,7 @@ def total_quantiles(
 
     ``keyed`` is what `with_new_labels_apart` gives.
     """
-    mean, variance = answered(parts, _moments, 0.5, workers, 2).T
+    mean, variance = map_chunks(parts, _moments, 0.5, workers, 2).T
     weight = _noise_weights(group, variance, np.random.default_rng(0))
     shared = _shared_error(fitted, parts, keyed, group)
     centre = np.bincount(group, fitted.prediction(parts)) + shared.bias
@@ -97,7 +97,7 @@ class _Sums(NamedTuple):
             totals = np.zeros((len(sums), n_draws))
             for part, index, ranks in sources[number]:
                 rows, draws = part.rows[index], _draws(part, index, ranks, n_draws, rng)
-                # Rows that stand for others lend their variance, and not their mean.
+                # A sampled row is weighted up in its variance, but not in its mean.
                 draws += (weight[rows, None] - 1) * (draws - mean[rows, None])
                 places = group[rows] - sums[0], np.arange(len(rows))
                 totals += (
@@ -124,6 +124,7 @@ class _Sums(NamedTuple):
 
 
 def _moments(part: Part, index: Ints, ranks: Ranks) -> Floats:
+    """Return each row's mean and variance."""
     weight = np.exp(-(_MOMENT_DEVIATES**2) / 2)
     deviates, weight = ranks.deviate_at(ndtr(_MOMENT_DEVIATES)), weight / weight.sum()
     values = part.route.calibrators.quantile.quantiles(part.distributions(index), deviates)
@@ -156,7 +157,7 @@ def _rows_by_batch(
 
 
 def _draws(part: Part, index: Ints, ranks: Ranks, count: int, rng: np.random.Generator) -> Floats:
-    """Each row gets one draw from each of ``count`` equal shares, which steadies the result."""
+    """Draw once from each of ``count`` equally likely ranges of each row (stratified sampling)."""
     deviates = np.tile(ranks.deviate_at((np.arange(count) + 0.5) / count), (len(index), 1))
     # Many rows together reach further into the tails than the middle of the outermost shares.
     deviates[:, [0, -1]] = ranks.deviate_at(
@@ -179,7 +180,7 @@ def _shared_error(fitted: Fitted, parts: list[Part], keyed: Floats, group: Ints)
             encoded, keyed[rows], units, group[rows], count
         )
         bias += moved
-        model += np.sqrt(variance)  # The routes have learned from the same rows.
+        model += np.sqrt(variance)  # The routes learned from the same rows, so err alike.
         if len(biases := route.shared_errors.period_biases):
             period += np.bincount(group[rows], units, count) * np.sqrt(np.mean(biases**2))
             periods_seen = min(periods_seen, len(biases) + 1)
@@ -191,9 +192,9 @@ def _shared_error(fitted: Fitted, parts: list[Part], keyed: Floats, group: Ints)
 
 
 def _variance_of_new_values(
-    part: Part, novelty: Novelty, keyed: Floats, group: Ints, count: int
+    part: Part, novelty: NoveltyCalibration, keyed: Floats, group: Ints, count: int
 ) -> Floats:
-    """What is unknown of a new label is the same in all its rows, and its mean is estimated."""
+    """Rows with one new label share its unknown effect, and even its mean is only estimated."""
     unknown = novelty.allowance.further_error(part.bands)
     variance = np.bincount(group, unknown, count) ** 2 / novelty.examples
     if len(novelty.labelled):

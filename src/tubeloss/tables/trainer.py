@@ -30,7 +30,7 @@ from tubeloss.maths.bands import Bands, thinnest_half
 from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.maths.conformal import conformal_quantile, rows_needed
 from tubeloss.maths.distributions import Distributions
-from tubeloss.tables.held_out_rows import blank_route, reserve_of, usual_rows
+from tubeloss.tables.held_out_rows import reserve_of, uncalibrated_route, usual_rows
 from tubeloss.tables.routes import Predictor, Route
 from tubeloss.tables.shared_errors import fit_shared_errors
 from tubeloss.tables.views import View
@@ -38,7 +38,7 @@ from tubeloss.threads import Workers
 
 
 class Trial(NamedTuple):
-    """A predictor, with rows that it never saw, what it said of them, and what was new in them."""
+    """A fitted predictor, and its results on the held-out rows in ``scored``."""
 
     predictor: Predictor
     delta: float
@@ -78,7 +78,10 @@ class Trainer:
     def trial(
         self, sample: Sample, view: View, aside: Sample | None = None, chooses_delta: bool = False
     ) -> Trial:
-        """Nothing is learned from ``aside``: it is only predicted."""
+        """Fit a predictor on ``sample``, and predict rows that it was not fitted on.
+
+        Those are the rows set ``aside`` or, without any, the sample's own rows out of fold.
+        """
         shown, level = view.of_sample(sample), self.settings.level
         learned, delta = self._learned(shown, chooses_delta)
         tube, held = learned.tube, sample.take(learned.rows)
@@ -130,13 +133,13 @@ class Trainer:
         return view.visible_novelty(kinds, schema)
 
     def route(self, trial: Trial, is_excluded: Mask | None = None) -> Route:
-        """``is_excluded`` marks scored rows of a kind that another route serves."""
+        """Calibrate a trial. ``is_excluded`` marks held-out rows that another route is for."""
         predictor, _, grid, values, scored, bands, distributions, novelty = trial
         level, schema = self.settings.level, scored.schema
         if scored.method == "none":
             raw = HeldOut.of(scored.y, np.clip(bands.at_level(level).T, *self.limits))
             return Route(predictor, None, None, None, raw, None)
-        route = blank_route(grid, values.allowing(scored.y, self.limits), self.limits)
+        route = uncalibrated_route(grid, values.allowing(scored.y, self.limits), self.limits)
         is_new = novelty.any(axis=1)
         usual = usual_rows(is_new if is_excluded is None else is_new | is_excluded)
         y, labels = scored.y[usual], take_labels(scored.calibration_group, usual)
@@ -174,7 +177,7 @@ class Trainer:
 def is_unshared(
     scored: Sample, training: Sample, key: Callable[[Floats], Floats], is_cross: bool
 ) -> Mask:
-    """Mark the scored rows whose ``key`` no row that their model was fitted on has."""
+    """Mark the held-out rows whose ``key``, such as a label, their model never trained on."""
     values, trained = key(scored.rows.X), key(training.rows.X)
     if is_cross:
         groups = pd.Series(training.fold_groups).groupby(trained, sort=False)

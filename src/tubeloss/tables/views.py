@@ -1,4 +1,4 @@
-"""What a route's model sees: columns hidden, dates coarsened, and time's effect removed."""
+"""What a route's model is shown of the rows: some columns hidden, and dates made coarser."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -19,10 +19,11 @@ from tubeloss.storage.records import stored
 @stored("view")
 @dataclass(frozen=True)
 class View:
-    """``hidden`` columns become constant.
+    """The ``hidden`` columns become constant, so that the model cannot learn from them.
 
-    If it ``follows_time``, the date becomes the number of the stretch that it lies in, among
-    ``stretch_ends``, and the time effect is taken out of the target.
+    With ``follows_time``, each date becomes the number of its stretch of time, as divided at
+    ``stretch_ends``. The trend and season in ``time_effect`` are then taken out of the target
+    before learning, and put back into the predictions.
     """
 
     hidden: Ints = field(default_factory=lambda: np.arange(0))
@@ -38,7 +39,7 @@ class View:
         return replace(self, follows_time=True)
 
     def at_latest_level(self) -> "View":
-        """Leave time to the stretches alone, since a trend would carry a step on as a climb."""
+        """Drop the trend, which would mistake one step up for a climb that goes on."""
         assert self.time_effect
         flat = replace(self.time_effect, mean=np.zeros_like(self.time_effect.mean))
         return replace(self, time_effect=flat, follows_time=True)
@@ -63,7 +64,7 @@ class View:
     def of_sample(self, sample: Sample) -> Sample:
         rows, y = replace(sample.rows, X=self.shown(sample.rows.X)), sample.y
         if self.period and self.time_effect and self.follows_time:
-            # A storm may come in any stretch, and must not mark the one that it fell in.
+            # Odd days, such as storms, are spread over all stretches, so none is blamed for them.
             odd = np.flatnonzero(
                 np.isin(self.period.days_after(sample.rows.X), self.time_effect.odd_days)
             )
@@ -74,7 +75,7 @@ class View:
         return replace(sample, rows=rows, y=y)
 
     def restored(self, bands: Bands, target: Target, encoded: Floats) -> Bands:
-        """From the learner's units to the target's, with the time effect."""
+        """Convert bands from the learner's units to the target's, and put the time effect back."""
         bands = bands.moved(target.spread, target.centre)
         return bands.moved(*self._scale_and_shift(encoded)) if self.follows_time else bands
 

@@ -34,7 +34,7 @@ _FOLDS = 5
 @stored("point_model")
 @dataclass(frozen=True)
 class PointModel:
-    """A fitted estimator. With an ``encoding``, it takes that and not the features as given."""
+    """A fitted estimator. It is given numbers from its ``encoding``, or else the user's ``X``."""
 
     estimator: Any
     encoding: NumericTable | Embedding | None = None
@@ -125,7 +125,7 @@ def _clone(estimator: Any) -> Any:
 def _cross_fit(
     template: Any, sample: Sample, folds: Folds, workers: Workers
 ) -> tuple[list[PointModel], Floats]:
-    """Give every fold the features as they came or, if any refuses them, their encoding."""
+    """Fit a clone on each fold of the user's ``X`` or, if any refuses that, of its encoding."""
     from sklearn.compose import ColumnTransformer  # Late, as every command would wait for it.
 
     def fit_folds(encoding: NumericTable | None) -> tuple[list[PointModel], Floats]:
