@@ -176,7 +176,7 @@ def test_unseen_labels_get_wider_intervals_and_one_warning(make, houses):
     model, X = make().fit(*houses), houses[0][:5]
     with pytest.warns(UnseenCategoryWarning, match="'town'.*Oslo") as caught:
         unseen = model.predict_frame(X.assign(town=["Oslo", "Rome", "Oslo", "Pisa", "Oslo"]))
-    assert len(caught) == 1
+    assert [each.filename for each in caught] == [__file__]
     known = model.predict_frame(X)
     assert (unseen["upper"] - unseen["lower"] > 700).all()
     assert (known["upper"] - known["lower"] < 700).all()

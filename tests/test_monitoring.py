@@ -145,6 +145,11 @@ def test_the_range_allows_for_rows_that_miss_together(kind):
     assert kind in ("by", "unused") or sum(result.verdict == "short" for result in results) <= 2
 
 
+def test_a_column_that_is_named_by_a_number():
+    result = judged({"1": ["a", "b"] * 5}, np.zeros(10))
+    assert list(result.by_feature(1).index) == ["a", "b"]
+
+
 def test_independent_rows_keep_the_exact_range():
     rng = np.random.default_rng(0)
     results = [judged(flights(1000, rng), rng.normal(size=1000)) for _ in range(30)]

@@ -61,6 +61,10 @@ def test_a_series_of_texts(repeats):
     covered, width = measure(model, texts[800:], y[800:])
     assert covered == pytest.approx(0.9, abs=0.035)
     assert width < 2
+    assert list(model.evaluate(texts[800:850], y[800:850]).width_drivers.index) == ["0"]
+    if not repeats:
+        with pytest.raises(ValueError, match="reads whole texts"):
+            model.explain(texts[:1])
 
 
 class Fussy(RegressorMixin, BaseEstimator):

@@ -93,6 +93,21 @@ def test_ways_to_name_the_groups(house_model, new_houses):
         house_model.predict_total(X[:0])
 
 
+def test_labels_that_are_also_names_of_columns(house_model, new_houses):
+    X = new_houses[0][:4]
+    assert list(house_model.predict_total(X, ["town", "area"] * 2).index) == ["area", "town"]
+    assert house_model.predict_total(X, X.columns[1:3]).index.names == ["rooms", "town"]
+
+
+@pytest.mark.parametrize("side", ["both", "lower"])
+def test_each_of_several_levels_is_what_it_is_alone(house_model, new_houses, side):
+    X, levels = new_houses[0][:30], {"50": 0.5, "90": 0.9, "99.6": 0.996}
+    together = house_model.predict_total(X, "town", list(levels.values()), side)
+    for suffix, level in levels.items():
+        alone = house_model.predict_total(X, "town", level, side)
+        assert np.array_equal(together.filter(regex=f"prediction|_{suffix}$"), alone)
+
+
 def noisy_where_far(n):
     rng = np.random.default_rng(0)
     X = table(n, rng)[0].assign(distance=rng.uniform(0, 3, n), idle=rng.normal(size=n))

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import tubeloss
 from tubeloss import TubeRegressor
 from tubeloss.calibration.online import batch_weights
+from tubeloss.tables.routes import Predictor
 
 
 def week(n, seed, shift=0, noise=1, noise_in_a=1):
@@ -104,6 +105,26 @@ def test_each_row_counts_once_and_updates_are_saved(fitted, tmp_path):
     assert np.array_equal(model.conformalize(*week(500, 4)).predict(X), fitted.predict(X))
 
 
+def test_rows_are_predicted_once(run, fitted, monkeypatch):
+    model, counts, bands = after(fitted, [{}]), [], Predictor.bands
+
+    def counted(self, features, workers):
+        counts.append(len(features))
+        return bands(self, features, workers)
+
+    monkeypatch.setattr(Predictor, "bands", counted)
+    model.update(*week(77, 2))
+    run("predict m.tube new.csv --total --level 0.8 --level 0.9")
+    assert (counts.count(77), counts.count(1000)) == (1, 1)
+
+
+def test_a_total_needs_only_the_level_that_is_asked_for(run, houses):
+    TubeRegressor(preset="fast", random_state=0).fit(houses[0][["area"]][:8], houses[1][:8]).save(
+        "few.tube"
+    )
+    assert run("predict few.tube train.csv --total --level 0.5").out.startswith("rows,prediction")
+
+
 @given(st.lists(st.integers(1, 5000), min_size=2, max_size=12), st.integers(0, 999))
 def test_weights_of_batches_are_shares(rows, seed):
     measures = np.random.default_rng(seed).standard_cauchy((len(rows), 2))
@@ -145,4 +166,7 @@ def test_totals_in_the_shell(run, house_model, new_houses):
     assert result.to_numpy() == pytest.approx(expected.to_numpy(), rel=2e-3)
     header = run("predict m.tube few.csv --total --side upper --level 0.9 --level 0.8").out
     assert header.startswith("rows,prediction,upper_80,upper_90")
+    X.rename(columns={"branch": "lower_80"}).to_csv("few.csv", index=False)
+    command = "predict m.tube few.csv --total --by lower_80 --level 0.9 --level 0.8"
+    assert "cannot use 'lower_80'" in run(command, 1).err
     assert "needs --total" in run("predict m.tube few.csv --by town", 2).err

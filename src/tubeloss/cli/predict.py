@@ -1,6 +1,5 @@
 """`tubeloss predict`. It holds one batch of rows at a time, unless it adds them up."""
 
-import re
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, cast
@@ -25,8 +24,6 @@ from tubeloss.files.conventions import Conventions
 from tubeloss.files.values import Reader
 from tubeloss.files.writing import check_format, table_writer, write_frame
 from tubeloss.tables.answers import Answers
-
-_OWN_COLUMNS = re.compile(r"rows|prediction|(lower|upper)(_[\d.]+)?")
 
 
 def run_predict(
@@ -70,15 +67,20 @@ def run_total(
                 reader = without_total(reader, target)
         X, names = features_for(model, reader), [reader.find(name) for name in by]
         keys = pd.DataFrame({name: _as_typed(reader, name) for name in names}, X.index)
-    labels, result, answers = None, pd.DataFrame({"rows": [len(X)]}), Answers(model, X)
-    if names:
-        groups = keys.groupby(names, dropna=False, observed=True)
-        labels, result = groups.ngroup().to_numpy(), groups.size().rename("rows").reset_index()
-    levels = sorted(set(request.levels))
+    groups = keys.groupby(names, dropna=False, observed=True) if names else None
+    labels = None if groups is None else groups.ngroup().to_numpy()
+    levels, answers = sorted(set(request.levels)), Answers(model, X)
     asked = levels if len(levels) > 1 else next(iter(levels), None)
     with progress():
-        totals = answers.total(labels, asked, cast(Side, request.side))
-    write_frame(result.join(totals.reset_index(drop=True)), output)
+        totals = answers.total(labels, asked, cast(Side, request.side)).reset_index(drop=True)
+    if taken := [name for name in names if name in ("rows", *totals)]:
+        raise ValueError(
+            f"--by cannot use {taken[0]!r}, as the totals have a column of that name. "
+            "Rename it in the table."
+        )
+    sizes = pd.Series([len(X)]) if groups is None else groups.size()
+    result = pd.DataFrame(sizes.rename("rows")).reset_index(drop=groups is None).join(totals)
+    write_frame(result, output)
     Tally.of(answers.frame([], "both", flag_far=True)).tell(request, None)
     if output:
         note(f"Wrote {len(result):,} total{'s' * (len(result) > 1)} to {output}.")
@@ -86,11 +88,6 @@ def run_total(
 
 def _as_typed(reader: Reader, name: str) -> pd.Series:
     """Codes keep their leading zeros, and dates and other numbers sort by their value."""
-    if _OWN_COLUMNS.fullmatch(name):
-        raise ValueError(
-            f"--by cannot use {name!r}, as the totals have a column of that name. "
-            "Rename it in the table."
-        )
     values = read_any(reader, name)
     if values.dtype.kind == "f" and reader.cells.is_text(name):
         text = reader.labels(name, []).astype(object)

@@ -97,8 +97,8 @@ class Evaluation(Measures):
     @property
     def clusters_in_words(self) -> str:
         return (
-            f"Misses are clustered by {first_few(self.clustered_by)}, so these rows are only as "
-            f"much evidence as {self.effective_rows:,.0f} independent ones."
+            f"Misses are clustered by {first_few(self.clustered_by)}, so the rows count as only "
+            f"{self.effective_rows:,.0f} independent ones."
         )
 
     @property
@@ -216,7 +216,7 @@ class Evaluation(Measures):
         table : DataFrame
             As from `by`.
         """
-        if name not in self._columns:
+        if (name := str(name)) not in self._columns:
             raise ValueError(f"{name!r} is not among the columns {first_few(self._columns, 10)}.")
         return self.by(parts_of(self._columns[name]))
 
@@ -226,7 +226,7 @@ class Evaluation(Measures):
         others = [
             self.by(inside).tail(1).set_axis([label]).assign(is_short=True)
             for column, label, inside in self._slices
-            if column == name and label not in table.index
+            if column == str(name) and label not in table.index
         ]
         return pd.concat([table, *others[:_DRAWN_SLICES]])
 

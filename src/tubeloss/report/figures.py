@@ -18,6 +18,8 @@ from tubeloss.evaluation import Evaluation
 from tubeloss.series.backtest_result import Backtest
 
 _MOST_FEATURES = 4
+# Widths that differ by less than this share are all the same.
+_ROUNDING = 1e-6
 # The browser draws the text, in any script. The salt makes equal plots equal files.
 _STYLE: Any = {"svg.fonttype": "none", "svg.hashsalt": "tubeloss", "font.size": 9.5}
 
@@ -39,7 +41,7 @@ def evaluation_pictures(result: Evaluation) -> Iterator[Picture]:
     )
     yield _picture(
         "Observed against promised coverage",
-        "On the dashed line, the bounds cover as often as promised. Under it, they fall short.",
+        "Points under the dashed line cover less often than promised.",
         partial(plot.calibration, result),
     )
     yield _picture(
@@ -47,7 +49,7 @@ def evaluation_pictures(result: Evaluation) -> Iterator[Picture]:
         f"Narrow {spans} should cover the actual value as often as wide ones.",
         partial(plot.coverage_by_width, result),
     )
-    if result.predict_interval and result.width_drivers.sum() > 0:
+    if result.predict_interval and result.width_drivers.sum() > _ROUNDING:
         yield _picture(
             f"What makes {spans} wide",
             f"How much a row's {width} changes when the feature's values are shuffled among rows.",

@@ -18,11 +18,11 @@ from tubeloss.wording import amount, percent, shown
 _MISS_FEATURES = 6
 _MOST_GROUPS = 30
 _ADVICE = {
-    "short": "They miss too often to rely on. Recalibrate the model on fresh rows, or fit again.",
-    "above": "They are safe on rows like these, and wider than they need to be.",
+    "short": "The bounds miss too often. Recalibrate the model on fresh rows, or fit again.",
+    "above": "The bounds are safe on rows like these, and wider than they need to be.",
 }
 _ADVICE_ON_SLICES = (
-    "Do not rely on them for those rows. If the rows share a label, calibrate the model by that "
+    "The bounds miss too often on those rows. If they share a label, calibrate the model by that "
     "column. If they are the latest rows, update it. Otherwise fit again, with more rows like them."
 )
 
@@ -69,8 +69,7 @@ def write_forecast(
     """
     advice = (
         f"This is a backtest: forecasts with a horizon of {forecaster.h} were made from earlier "
-        "dates, and compared with what then happened. One miss is often followed by more, and "
-        "series can miss on the same dates; the range of the coverage allows for both."
+        "dates, and compared with what then happened."
     )
     _write(
         path,

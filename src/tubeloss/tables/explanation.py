@@ -25,8 +25,9 @@ def explanation(
     fitted: Fitted, frame: pd.DataFrame, features: Features, level: float, workers: Workers
 ) -> pd.DataFrame:
     names = [column.name for column in fitted.schema.used]
-    if any(column.kind == "text" for column in fitted.schema.used):
-        raise ValueError("explain needs a table of features, and this model compares two texts.")
+    reads_texts = not names and getattr(fitted.model, "takes_given", False)
+    if reads_texts or any(column.kind == "text" for column in fitted.schema.used):
+        raise ValueError("explain needs a table of features, and this model reads whole texts.")
     starts, rng = _starting_rows(fitted), np.random.default_rng(0)
     # Each order is also walked backward, which cancels most of the sampling noise.
     turns = np.argsort(rng.random((len(starts), len(names))), axis=1)

@@ -65,6 +65,15 @@ def as_given(X: Any, schema: Schema) -> Any:
     return _with_known_spellings(ordered, schema)
 
 
+def as_kind(frame: pd.DataFrame, kind: type) -> Any:
+    """Convert a frame back to the kind of table that it came as, or else to an array."""
+    if issubclass(kind, pd.Series):
+        return frame.iloc[:, 0]
+    if kind.__module__.startswith("polars"):
+        return kind(frame)
+    return frame if hasattr(kind, "columns") else frame.to_numpy()
+
+
 def with_blanks_filled(given: Any, columns: Ints, schema: Schema) -> Any:
     """Fill the blanks of these used columns with a value that is typical and did occur."""
     frame, cells = _named_frame(given, schema), {}
@@ -135,6 +144,4 @@ def _with_columns(given: Any, cells: dict[str, Any], schema: Schema) -> Any:
     frame = _named_frame(given, schema).assign(**cells)
     if isinstance(given, pd.DataFrame):
         return frame.set_axis(given.columns, axis=1)
-    if isinstance(given, pd.Series):
-        return frame.iloc[:, 0]
-    return type(given)(frame) if is_table(given) else frame.to_numpy()
+    return as_kind(frame, type(given))

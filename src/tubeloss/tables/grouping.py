@@ -17,10 +17,8 @@ def groups_to_sum(by: Any, frame: pd.DataFrame, schema: Schema) -> tuple[Ints, p
     """Return each row's group, and the groups' labels. Blanks are a group."""
     if by is None:
         return np.zeros(len(frame), int), pd.Index(["total"])
-    names = [by] if np.ndim(by) == 0 else by
-    are_names = isinstance(names, list | tuple) and all(str(name) in frame for name in names)
-    if are_names and len(names):
-        keys = [frame[str(name)] for name in names]
+    if names := _column_names(by, frame):
+        keys = [frame[name] for name in names]
     elif np.ndim(by) == 1 and len(by) == len(frame):
         keys = [_as_series(by)]
     else:
@@ -64,6 +62,15 @@ def groups_to_evaluate(by: Any, frame: pd.DataFrame, y: Floats) -> pd.Series:
             "miss often, so group by a column that is known beforehand."
         )
     return pd.Series(groups_of(cells), name=name)
+
+
+def _column_names(by: Any, frame: pd.DataFrame) -> list[str]:
+    """Return the columns that ``by`` names, if any. Names that repeat are the rows' labels."""
+    names = [by] if np.ndim(by) == 0 else by
+    if not isinstance(names, list | tuple | pd.Index) or len(names) > frame.shape[1]:
+        return []
+    names = list(map(str, names))
+    return names if len(set(names) & set(frame.columns)) == len(names) else []
 
 
 def _as_series(labels: Any) -> pd.Series:

@@ -16,6 +16,7 @@ from tubeloss.maths.checks import Floats, is_number
 from tubeloss.metrics import coverage
 from tubeloss.tables.answers import Answers
 from tubeloss.tables.fitted import Fitted
+from tubeloss.tables.given import as_kind
 from tubeloss.tables.grouping import groups_to_evaluate
 from tubeloss.tables.intervals import TableIntervals
 
@@ -122,8 +123,7 @@ def _width_ends(
 ) -> Floats:
     """Return each row's interval or, for one side, its bound and its prediction."""
     # A user's own model may need its rows in the kind of table that it was given.
-    rows = kind(frame) if kind.__module__.startswith("polars") else frame
-    answers = Answers(model, rows if hasattr(kind, "columns") else frame.to_numpy())
+    answers = Answers(model, as_kind(frame, kind))
     ends = answers.interval(level, side)
     if side != "both":
         ends[:, int(side == "lower")] = answers.prediction()
