@@ -1,4 +1,5 @@
 import shlex
+import shutil
 import sys
 import warnings
 from functools import partial
@@ -54,13 +55,20 @@ def make(request):
     return partial(tubeloss.TubeRegressor, preset=request.param, random_state=0)
 
 
+@pytest.fixture(scope="session")
+def house_files(tmp_path_factory, houses, new_houses, house_model):
+    folder = tmp_path_factory.mktemp("houses")
+    pd.concat(houses, axis=1).to_csv(folder / "train.csv", index=False)
+    pd.concat(new_houses, axis=1).to_csv(folder / "new.csv", index=False)
+    house_model.save(folder / "m.tube")
+    return folder
+
+
 @pytest.fixture
-def run(tmp_path, monkeypatch, capfd, houses, new_houses, house_model):
+def run(tmp_path, monkeypatch, capfd, house_files):
     """Run a command in a folder that holds train.csv, new.csv and m.tube."""
     monkeypatch.chdir(tmp_path)
-    pd.concat(houses, axis=1).to_csv("train.csv", index=False)
-    pd.concat(new_houses, axis=1).to_csv("new.csv", index=False)
-    house_model.save("m.tube")
+    shutil.copytree(house_files, tmp_path, dirs_exist_ok=True)
 
     def run(command, code=0):
         monkeypatch.setattr(sys, "argv", ["tubeloss", *shlex.split(command)])

@@ -1,4 +1,5 @@
 import logging
+import multiprocessing
 import os
 import threading
 import zipfile
@@ -8,12 +9,14 @@ from decimal import Decimal
 from itertools import pairwise
 from pathlib import Path
 
+import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import psutil
 import pytest
 from distributed import Client, LocalCluster
+from distributed.utils import get_mp_context
 
 import tubeloss
 from tests.helpers import intervals
@@ -22,6 +25,7 @@ from tubeloss import TubeRegressor, distributed
 from tubeloss.distributed import cluster, shards, survey
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sending large graph")
+PRELOADED = ["tubeloss.distributed", "tubeloss.cli.cluster", "tubeloss.learners.trees.library"]
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
 
 
@@ -52,7 +56,7 @@ def listening():
     found = set()
     for process in [psutil.Process(), *psutil.Process().children(recursive=True)]:
         with suppress(psutil.NoSuchProcess):
-            sockets = process.net_connections()
+            sockets = process.net_connections("tcp")
             found |= {(process.pid, *s.laddr) for s in sockets if s.status == psutil.CONN_LISTEN}
     return found
 
@@ -73,6 +77,17 @@ def watched_ports():
     finally:
         is_done.set()
         watcher.join()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def workers_start_with_the_libraries_imported():
+    """Importing them takes each new worker longer than its work here does."""
+    is_forked = "forkserver" in multiprocessing.get_all_start_methods()
+    method = "forkserver" if is_forked else "spawn"
+    with dask.config.set({"distributed.worker.multiprocessing-method": method}):
+        if is_forked:
+            get_mp_context().set_forkserver_preload(PRELOADED)
+        yield
 
 
 @pytest.fixture(scope="module")

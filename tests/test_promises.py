@@ -206,12 +206,17 @@ def test_a_steady_table_is_left_alone():
     assert not model.forward_.is_applied
 
 
-@pytest.mark.parametrize("level", [0.3, 0.8, 0.95])
-def test_one_sided_bounds_on_skewed_noise(level):
+@pytest.fixture(scope="module")
+def skewed():
     def noise(rng, n):
         return rng.lognormal(size=n)
 
-    model, (X, y) = fast().fit(*draw(6000, noise)), draw(6000, noise, seed=1)
+    return fast().fit(*draw(6000, noise)), *draw(6000, noise, seed=1)
+
+
+@pytest.mark.parametrize("level", [0.3, 0.8, 0.95])
+def test_one_sided_bounds_on_skewed_noise(skewed, level):
+    model, X, y = skewed
     at_most, at_least = (model.predict_interval(X, level, side) for side in ("upper", "lower"))
     assert (y <= at_most[:, 1]).mean() == pytest.approx(level, abs=0.03)
     assert (y >= at_least[:, 0]).mean() == pytest.approx(level, abs=0.03)

@@ -4,6 +4,8 @@ import os
 import re
 import shutil
 import subprocess
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -12,26 +14,41 @@ from matplotlib.figure import Figure
 
 from tests.helpers import long_table, seasonal_panel
 from tubeloss import plot
+from tubeloss.report.figures import evaluation_pictures
 
 BROWSER = next(
     filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
 )
 HOSTILE = "<script>alert(1)</script> $x^{$ 東京"
 # A frame can be narrower than a headless window, and lets the outer page measure the report.
-PROBE = """<iframe style="width: %dpx; height: 700px; border: 0" srcdoc="%s" onload="
-    const page = this.contentDocument;
-    const box = query => page.querySelector(query).getBoundingClientRect();
-    document.title = JSON.stringify({
-        overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
-        drawn: [...page.images].map(image => image.naturalWidth > 0 && image.width > 280),
-        verdictFirst: box('#verdict').bottom < Math.min(box('img').top, 700),
-        scripts: page.scripts.length,
-        text: page.body.innerText,
-    })"></iframe>"""
+FRAME = '<iframe style="width: %dpx; height: 700px; border: 0" srcdoc="%s"></iframe>'
+PROBE = """<meta charset="utf-8"><script>
+    const measure = ({contentDocument: page}) => {
+        const box = query => page.querySelector(query).getBoundingClientRect();
+        return {
+            overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
+            drawn: [...page.images].map(image => image.naturalWidth > 0 && image.width > 280),
+            verdictFirst: box('#verdict').bottom < Math.min(box('img').top, 700),
+            scripts: page.scripts.length,
+            text: page.body.innerText,
+        };
+    };
+    onload = () => {
+        document.title = JSON.stringify([...document.querySelectorAll('iframe')].map(measure));
+    };
+</script>"""
+
+
+@pytest.fixture(scope="module")
+def written():
+    """The pages are written once, though `run` belongs to a single test."""
+    return []
 
 
 @pytest.fixture
-def reports(run, houses, new_houses):
+def reports(written, run, houses, new_houses):
+    if written:
+        return written
     for name, (X, y) in [("train", houses), ("new", new_houses)]:
         table = X.assign(town=X["town"].replace("Cork", HOSTILE), **{f"{HOSTILE} price": y})
         table.rename(columns={"area": f"{HOSTILE} area"}).to_csv(f"{name}.csv", index=False)
@@ -39,13 +56,13 @@ def reports(run, houses, new_houses):
     run("evaluate m.tube new.csv --report table.html")
     long_table(seasonal_panel(2, 300)).replace("s0", HOSTILE).to_csv("days.csv", index=False)
     run("forecast days.csv --time ds --target y --horizon 7 --report forecast.html")
-    return [Path(name).read_text("utf-8") for name in ("table.html", "forecast.html")]
+    written += [Path(name).read_text("utf-8") for name in ("table.html", "forecast.html")]
+    return written
 
 
-def rendered(page, width, folder):
-    (folder / "probe.html").write_text(
-        '<meta charset="utf-8">' + PROBE % (width, html.escape(page)), "utf-8"
-    )
+def rendered(pages, widths, folder):
+    frames = [FRAME % (width, html.escape(page)) for page in pages for width in widths]
+    (folder / "probe.html").write_text(PROBE + "".join(frames), "utf-8")
     flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync --dump-dom"
     flags += " --disable-background-networking --disable-component-update"
     flags += " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
@@ -53,7 +70,7 @@ def rendered(page, width, folder):
     dom = subprocess.run(
         [*command, (folder / "probe.html").as_uri()], capture_output=True, check=True, timeout=120
     ).stdout.decode()
-    return json.loads(html.unescape(re.search(r"<title>({.*?})</title>", dom, re.DOTALL)[1]))
+    return json.loads(html.unescape(re.search(r"<title>(\[{.*?}\])</title>", dom, re.DOTALL)[1]))
 
 
 def test_pages_are_self_contained_and_keep_text_as_text(reports):
@@ -66,13 +83,21 @@ def test_pages_are_self_contained_and_keep_text_as_text(reports):
 
 @pytest.mark.skipif(not BROWSER, reason="Chromium is not installed.")
 def test_pages_render_wide_and_narrow(reports, tmp_path):
-    for page in reports:
-        for width in (1280, 360):
-            seen = rendered(page, width, tmp_path)
-            assert (seen["overflow"], seen["scripts"], seen["verdictFirst"]) == (0, 0, True)
-            assert len(seen["drawn"]) >= 7
-            assert all(seen["drawn"])
-            assert all(text in seen["text"] for text in ["promised 9", "worst misses", HOSTILE])
+    frames = rendered(reports, (1280, 360), tmp_path)
+    assert len(frames) == 4
+    for seen in frames:
+        assert (seen["overflow"], seen["scripts"], seen["verdictFirst"]) == (0, 0, True)
+        assert len(seen["drawn"]) >= 7
+        assert all(seen["drawn"])
+        assert all(text in seen["text"] for text in ["promised 9", "worst misses", HOSTILE])
+
+
+def test_widths_that_differ_only_by_rounding_get_no_plot_of_drivers(house_model, new_houses):
+    result = house_model.evaluate(new_houses[0][:20], new_houses[1][:20])
+    even = replace(result, predict_interval=lambda rows: np.c_[rows["area"], rows["area"] + 0.1])
+    assert 0 < even.width_drivers.sum() < 1e-9
+    fourth = next(islice(evaluation_pictures(even), 3, None))
+    assert fourth.title.startswith("Coverage by")
 
 
 @pytest.mark.parametrize("rows", [1, 3])
