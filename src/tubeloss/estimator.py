@@ -32,13 +32,22 @@ class TubeEstimator(BaseEstimator):  # type: ignore[misc]
     fitted_: Any
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to a file without pickle. Open it with `tubeloss.load`."""
+        """Write the fitted model to a file, which `tubeloss.load` opens in this or a later release.
+
+        The file holds no pickle and no code. It does hold labels and some training rows, so
+        share it as you would share the table.
+
+        Parameters
+        ----------
+        path : str or path
+            A file that is already there is replaced only once the new one is complete.
+        """
         check_is_fitted(self)
         # The number of threads belongs to the machine, not to the model.
         saved = copy(self).set_params(n_jobs=None)
         if not isinstance(self.random_state, int | np.integer):
             saved.random_state = None
-        with warnings.catch_warnings(action="ignore"):  # They concern the held-out rows alone.
+        with warnings.catch_warnings(action="ignore"):  # Any are about the held-out rows.
             about = {"params": saved._plain_params(), "description": description(saved)}
         write_archive(path, self.__getstate__() | about)
 

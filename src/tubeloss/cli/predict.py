@@ -2,10 +2,11 @@
 
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pandas as pd
 
+from tubeloss.calibration.calibrator import Side
 from tubeloss.cli.batches import Predictions, Tally, predict_batch
 from tubeloss.cli.inputs import (
     features_for,
@@ -22,6 +23,7 @@ from tubeloss.cli.terminal import note, progress
 from tubeloss.files.conventions import Conventions
 from tubeloss.files.values import Reader
 from tubeloss.files.writing import check_format, table_writer, write_frame
+from tubeloss.tables.answers import Answers
 
 
 def run_predict(
@@ -66,27 +68,26 @@ def run_total(
         X, names = features_for(model, reader), [reader.find(name) for name in by]
         keys = pd.DataFrame({name: _as_typed(reader, name) for name in names}, X.index)
     groups = keys.groupby(names, dropna=False, observed=True) if names else None
-    labels = groups.ngroup().to_numpy() if groups else None
-    result = (
-        groups.size().rename("rows").reset_index() if groups else pd.DataFrame({"rows": [len(X)]})
-    )
-    levels, added = sorted(set(request.levels)) or [model.confidence_level], {}
+    labels = None if groups is None else groups.ngroup().to_numpy()
+    levels, answers = sorted(set(request.levels)), Answers(model, X)
+    asked = levels if len(levels) > 1 else next(iter(levels), None)
     with progress():
-        for level in levels:
-            total = model.predict_total(X, labels, level, request.side)
-            added["prediction"] = total.pop("prediction").to_numpy()
-            suffix = f"_{level * 100:.10g}" if len(levels) > 1 else ""
-            added |= {name + suffix: bound.to_numpy() for name, bound in total.items()}
-    write_frame(result.assign(**added), output)
-    Tally.of(model.predict_frame(X, flag_far=True)).tell(request, None)
+        totals = answers.total(labels, asked, cast(Side, request.side)).reset_index(drop=True)
+    if taken := [name for name in names if name in ("rows", *totals)]:
+        raise ValueError(
+            f"--by cannot use {taken[0]!r}, as the totals have a column of that name. "
+            "Rename it in the table."
+        )
+    sizes = pd.Series([len(X)]) if groups is None else groups.size()
+    result = pd.DataFrame(sizes.rename("rows")).reset_index(drop=groups is None).join(totals)
+    write_frame(result, output)
+    Tally.of(answers.frame([], "both", flag_far=True)).tell(request, None)
     if output:
         note(f"Wrote {len(result):,} total{'s' * (len(result) > 1)} to {output}.")
 
 
 def _as_typed(reader: Reader, name: str) -> pd.Series:
     """Codes keep their leading zeros, and dates and other numbers sort by their value."""
-    if name in ("rows", "prediction", "lower", "upper"):
-        raise ValueError(f"The totals have a column {name!r} of their own. Rename the table's.")
     values = read_any(reader, name)
     if values.dtype.kind == "f" and reader.cells.is_text(name):
         text = reader.labels(name, []).astype(object)

@@ -16,12 +16,12 @@ from sklearn.base import clone
 
 from tubeloss.calibration.calibrator import Side
 from tubeloss.data.schema import require_columns
-from tubeloss.distributed.cluster import connected, live_workers, results
+from tubeloss.distributed.cluster import check_frame, connected, live_workers, results
 from tubeloss.distributed.series_rows import (
     by_series,
     census_of,
     in_order,
-    rows_up_to,
+    sampled_rows,
     selected,
 )
 from tubeloss.series.answers import warn_if_pooled
@@ -37,8 +37,8 @@ from tubeloss.threads import start_workers
 
 logger = logging.getLogger(__name__)
 
-# The rows that tell the grid and the columns' types, and the points that the model is fitted on,
-# which are twice as many as a fit reads.
+# The rows from which the frequency and the columns' types are inferred, and the points in the
+# sample of series, which are twice as many as a fit reads.
 _PILOT_ROWS, _SAMPLE_POINTS = 500_000, 1_000_000
 _PART_POINTS = 1_000_000
 
@@ -52,9 +52,10 @@ def forecast(
     side: Side = "both",
     quantiles: Any = None,
 ) -> dd.DataFrame:
-    """Forecast every series of a long Dask table, and return `predict`'s columns, lazily.
+    """Forecast every series of a long Dask table.
 
-    The table is checked and the model is fitted now, on the current Dask cluster.
+    The table is checked and the model is fitted now, on the current Dask cluster. The forecasts
+    themselves are lazy.
 
     Parameters
     ----------
@@ -65,17 +66,24 @@ def forecast(
         The whole history of each series, in any order and any partitions. It is computed three
         times, or four with ``aggregate`` and ``freq``, and once more for the result.
     X_df : Dask or pandas data frame, optional
+        The future values of the forecaster's ``future_features``.
     level, side, quantiles
         As in `TubeForecaster.predict`.
 
     Returns
     -------
-    Each series' steps together and in order, with the series in no particular order.
+    forecast : Dask data frame
+        The columns of `TubeForecaster.predict`. Each series' steps are together and in order,
+        and the series are in no particular order.
+
+    Raises
+    ------
+    ClusterError
+        If Dask gives up on a task, or the cluster stays without workers.
     """
     if not isinstance(forecaster, TubeForecaster):
         raise ValueError(f"forecaster must be a TubeForecaster; got {type(forecaster).__name__}.")
-    if not isinstance(frame, dd.DataFrame):
-        raise ValueError(f"frame must be a Dask data frame; got {type(frame).__name__}.")
+    check_frame(frame)
     forecaster._check_question(level, side, quantiles)
     fitted: ForecastState | None = getattr(forecaster, "fitted_", None)
     columns = fitted.table.columns if fitted else forecaster._columns()
@@ -87,14 +95,14 @@ def forecast(
         parts = _Parts.plan(client, frame, X_df, columns, h, fitted)
         surveys = parts.submit(client, _survey)
         picked = client.map(_findings, surveys)
-        earliest_end, no_ids = _conclude(parts, results(client, picked))
+        earliest_end, no_ids = _check_whole_table(parts, results(client, picked))
         if fitted:
             shared = _without_series(forecaster, fitted)
         else:
             logger.info("Fitting on a sample of the series")
             task = client.submit(_fit, clone(forecaster), parts.reader.empty, surveys, pure=False)
             ((shared, messages),) = results(client, [task])
-            _repeat(messages)
+            _warn_once_each(messages)
     shares = shared._shares(level, side, quantiles)
     warn_if_pooled(shared.fitted_, max(shared._levels(level)))
     times = parts.reader.empty.clock.times(np.zeros(1, int))[:0]
@@ -119,7 +127,7 @@ def _future_frame(X_df: Any, columns: Columns, has_ids: bool) -> dd.DataFrame | 
 
 
 class _Reader(NamedTuple):
-    """Reads a partition that holds whole series. A sample has those up to the ``highest_draw``."""
+    """Reads a partition of whole series. Those up to the ``highest_draw`` are in the sample."""
 
     empty: TablePart
     h: int
@@ -161,12 +169,12 @@ class _Parts(NamedTuple):
             raise ValueError(f"The target {columns.target!r} has no values.")
         share = census.highest_draw(_PILOT_ROWS / census.rows)
         may_hold_future = len(census.blank_times) and not columns.future
-        pilot = rows_up_to(client, frame if may_hold_future else used, columns.id, share)
+        pilot = sampled_rows(client, frame if may_hold_future else used, columns.id, share)
         warn_of_unused_columns(pilot, columns)
         empty = TablePart.without_series(census, pilot, columns, fitted.table if fitted else None)
         threads = sum(live_workers(client).values())
         if empty.edges:
-            parts = by_series(used, columns.id, _count(census.rows, threads)).to_delayed()
+            parts = by_series(used, columns.id, _partition_count(census.rows, threads)).to_delayed()
             sent = dask.delayed(empty, traverse=False)
             gaps = client.compute([sent.longest_usual_gap(part) for part in parts])
             empty = replace(empty, edges=empty.edges._replace(sparsest=max(results(client, gaps))))
@@ -177,7 +185,7 @@ class _Parts(NamedTuple):
             future_times = text_times(ahead.parsed_times(True))
         with held_warnings():
             points = max(len(empty.filled(pilot).panel.y) / share, 1)
-        count = _count(max(points, census.rows), threads)
+        count = _partition_count(max(points, census.rows), threads)
         return cls(
             _Reader(empty, h, future_times, census.highest_draw(_SAMPLE_POINTS / points)),
             [by_series(each, columns.id, count) for each in (used, X_df) if each is not None],
@@ -190,7 +198,7 @@ class _Parts(NamedTuple):
         return list(client.compute([dask.delayed(task)(reader, *part) for part in parts]))
 
 
-def _count(size: float, threads: int) -> int:
+def _partition_count(size: float, threads: int) -> int:
     """Return a number of parts that each fit in memory, and that keep all threads busy."""
     return max(math.ceil(size / _PART_POINTS), threads)
 
@@ -213,17 +221,17 @@ def _survey(
 
 
 def _findings(survey: tuple[_Findings, SeriesSample]) -> _Findings:
-    """The sample stays on the cluster."""
+    """Leave out the sample, so that it stays on the cluster."""
     return survey[0]
 
 
-def _conclude(parts: _Parts, findings: list[_Findings]) -> tuple[int, dict[str, pd.Index]]:
+def _check_whole_table(parts: _Parts, findings: list[_Findings]) -> tuple[int, dict[str, pd.Index]]:
     """Refuse or warn as one process would. Return `Ends.checked`'s tick, and empty id columns."""
     empty = parts.reader.empty
     id_types = [each.id_types for each in findings if each.id_types]
-    _repeat([message for each in findings for message in each.warnings])
+    _warn_once_each([message for each in findings for message in each.warnings])
     if not id_types:
-        raise ValueError("The rows cover no whole period of freq.")
+        raise ValueError("The table is too short: its rows do not fill one whole period of freq.")
     Gaps.joined([each.gaps for each in findings]).check(empty.columns.missing)
     ends = Ends.joined([each.ends for each in findings])
     earliest_end = ends.checked(empty, has_X_df=len(parts.frames) > 1)
@@ -233,7 +241,7 @@ def _conclude(parts: _Parts, findings: list[_Findings]) -> tuple[int, dict[str, 
     }
 
 
-def _repeat(messages: list[str]) -> None:
+def _warn_once_each(messages: list[str]) -> None:
     """Give the workers' warnings here, one of each kind."""
     for message in {each.partition(":")[0]: each for each in sorted(messages)[::-1]}.values():
         warn(message)
@@ -262,7 +270,7 @@ class _Job(NamedTuple):
     meta: pd.DataFrame
 
     def run(self, rows: pd.DataFrame, ahead: pd.DataFrame | None = None) -> pd.DataFrame:
-        with held_warnings():  # The survey has given them.
+        with held_warnings():  # The survey has already warned.
             table, ends, future = self.reader.read(rows, ahead)
         if not (is_kept := ends.are_forecast(self.earliest_end)).any():
             return self.meta

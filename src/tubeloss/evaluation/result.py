@@ -21,7 +21,7 @@ from tubeloss.evaluation.columns import parts_of, typed
 from tubeloss.evaluation.dependence import Clustering, Dependence, coverage_range
 from tubeloss.evaluation.measures import Measures
 from tubeloss.evaluation.outcomes import Outcomes
-from tubeloss.evaluation.slices import DOUBT, MOST_TRIES, ShortfallTest, Slice, search
+from tubeloss.evaluation.slices import ALPHA, MOST_TRIES, ShortfallTest, Slice, search
 from tubeloss.evaluation.verdicts import in_words, slice_in_words
 from tubeloss.maths.checks import Floats, first_few
 
@@ -35,22 +35,28 @@ _ROW_ORDER = "row number"
 
 @dataclass(frozen=True)
 class Evaluation(Measures):
-    """What `evaluate` returns. The functions of `tubeloss.plot` draw it.
+    """Intervals beside the true values: what an estimator's ``evaluate`` returns.
+
+    Start with `coverage`, `mean_width` and `verdict_in_words`. `tubeloss.plot` draws the result,
+    and `tubeloss.report.write_evaluation` makes a page of it.
 
     Attributes
     ----------
-    rows : data frame
+    rows : DataFrame
         The columns ``actual``, ``prediction``, ``lower`` and ``upper``.
-    features : data frame
+    features : DataFrame
         The model's columns, for the same rows.
+    confidence_level : float
+        The promised coverage.
     curve : dict
         The observed coverage at each of several promised levels.
     includes_training_rows : bool
-        Whether the model was fitted or calibrated on some of these rows.
+        Whether the model was fitted, calibrated or updated on some of these rows.
     side : {"both", "upper", "lower"}
-        The bounds that are judged. The width of one bound is its margin beyond the prediction.
+        The bounds that are judged. For one bound, the distance from the prediction to it, its
+        margin, takes the place of the width.
     tolerance : float
-        Coverage is short when it is significantly below the level less this.
+        The shortfall in coverage that the verdict accepts.
     """
 
     curve: dict[float, float]
@@ -69,32 +75,35 @@ class Evaluation(Measures):
 
     @property
     def coverage_range(self) -> tuple[float, float]:
-        """The 95% confidence interval of the coverage, allowing for rows that miss together."""
+        """The 95% confidence interval of `coverage`, allowing for rows that miss together."""
         low, high = self.range_of(self.coverage)
         return float(low), float(high)
 
     @cached_property
     def effective_rows(self) -> float:
-        """The number of independent rows that would tell as much about the coverage."""
+        """The number of independent rows that would tell as much about the coverage.
+
+        It is under the number of rows when they miss together, as the flights of a stormy day do.
+        """
         rows = len(self.rows)
-        worth = self._dependence.worth_of_sum(np.full(rows, 1 / rows), DOUBT)
-        return round(worth, 3)
+        n_eff = self._dependence.effective_rows(np.full(rows, 1 / rows), ALPHA)
+        return round(n_eff, 3)
 
     @property
     def clustered_by(self) -> list[str]:
-        """What the rows that miss together share, if that widens the range noticeably."""
+        """What the rows that miss together share, such as a date, if that widens the range."""
         return self._dependence.sources if self.effective_rows < 0.8 * len(self.rows) else []
 
     @property
     def clusters_in_words(self) -> str:
         return (
-            f"Misses go together by {first_few(self.clustered_by)}, so the rows tell as much as "
+            f"Misses are clustered by {first_few(self.clustered_by)}, so the rows count as only "
             f"{self.effective_rows:,.0f} independent ones."
         )
 
     @property
     def overall_verdict(self) -> str | None:
-        """ "short", "holds" or "above", by where `coverage_range` lies; None on training rows."""
+        """The `verdict` on all rows together, without the slices."""
         if self.includes_training_rows:
             return None
         (low, high), level = self.coverage_range, self.confidence_level
@@ -102,16 +111,26 @@ class Evaluation(Measures):
 
     @property
     def verdict(self) -> str | None:
-        """ "short" if there are `short_slices`, and otherwise the `overall_verdict`."""
+        """One of "short", "holds" and "above", or None if the rows include training rows.
+
+        It is "short" if `coverage_range` lies below the level less the tolerance, or if there are
+        `short_slices`. Otherwise it is "above" if that range lies above the level.
+        """
         return "short" if len(self.short_slices) else self.overall_verdict
 
     @property
     def verdict_in_words(self) -> str:
+        """The `verdict` as a sentence or two, which name the first short slices."""
         return in_words(self)
 
     @cached_property
     def short_slices(self) -> pd.DataFrame:
-        """The slices that fall short, the surest first, allowing for how many were searched."""
+        """The slices of rows whose coverage is too low to be luck, the clearest first.
+
+        A slice is one label of a column, its blanks, or a range of its numbers or dates. The frame
+        has its ``column``, ``label``, ``rows``, ``coverage``, ``missed_below`` and
+        ``missed_above``. The test allows for how many slices were tried.
+        """
         shares = self._shares
         found = [
             (column, label, int(inside.sum()), *(each[inside].mean() for each in shares.values()))
@@ -121,17 +140,20 @@ class Evaluation(Measures):
 
     @cached_property
     def giveaways(self) -> list[str]:
-        """The unused columns that are not searched, because they tell the outcome."""
+        """The unused columns that were not searched for slices, as they give the outcome away.
+
+        Rows that are picked by their true value miss often under any model.
+        """
         if not self._unused_names:
             return []
         known = [self.rows["prediction"], *(self._columns[name] for name in self.features)]
         outcomes = Outcomes(self._bounds[0], self._relative_errors, self.is_covered, known)
-        # Errors that follow the date are drift, which must be found. Only its blanks can tell.
+        # Errors that follow a date are drift, which must be found. So only its blanks are checked.
         times = {*date_columns(self._columns), *calendar_columns(self._columns)}
         return [
             name
             for name in self._unused_names
-            if outcomes.are_told_by(
+            if outcomes.are_given_away_by(
                 self._columns[name].isna() if name in times else self._columns[name]
             )
         ]
@@ -145,31 +167,57 @@ class Evaluation(Measures):
         return coverage_range(coverage * self.effective_rows, self.effective_rows)
 
     def by(self, labels: Any) -> pd.DataFrame:
-        """Return rows, coverage with its range, misses, and mean width for each label.
+        """Break the result down by any labels.
 
-        ``is_short`` allows for the number of labels, among which some fall low by luck.
+        Parameters
+        ----------
+        labels : array-like of shape (n,)
+            A label for each row, in the rows' order.
+
+        Returns
+        -------
+        table : DataFrame
+            For each label: its ``rows``, ``coverage`` with the 95% range from ``low`` to
+            ``high``, ``mean_width``, ``is_short``, ``missed_below`` and ``missed_above``.
+            ``is_short`` allows for the number of labels, among which some fall low by luck.
         """
         codes, names = pd.factorize(pd.Series(labels), sort=True, use_na_sentinel=False)
         if len(codes) != len(self.rows):
-            raise ValueError(f"Give a label for each of the {len(self.rows)} rows.")
-        table, test, doubt = self._means(codes), self._test, DOUBT / len(names)
+            raise ValueError(
+                f"by needs a label for each of the {len(self.rows):,} rows; got {len(codes):,}. "
+                "To give a column's name, use by_feature."
+            )
+        table, test, alpha = self._means(codes), self._test, ALPHA / len(names)
         rows, coverage = table["rows"].to_numpy(), table["coverage"].to_numpy()
-        worth = self._dependence.worth_of_parts(codes, DOUBT)
-        table["low"], table["high"] = coverage_range(coverage * worth, worth)
-        worth = self._dependence.worth_of_parts(codes, doubt)
-        is_below_bar = coverage_range(coverage * worth, worth, doubt)[1] < test.bar
+        n_eff = self._dependence.effective_rows_by_part(codes, ALPHA)
+        table["low"], table["high"] = coverage_range(coverage * n_eff, n_eff)
+        n_eff = self._dependence.effective_rows_by_part(codes, alpha)
+        is_below_threshold = coverage_range(coverage * n_eff, n_eff, alpha)[1] < test.threshold
         is_short = np.zeros(len(rows), bool)
-        suspects, _ = test.suspects(np.round(coverage * rows), rows, doubt)
-        for rank, part in enumerate(suspects):
+        candidates, _ = test.candidates(np.round(coverage * rows), rows, alpha)
+        for rank, part in enumerate(candidates):
             is_tried = rank < MOST_TRIES
-            is_short[part] = test.is_short(codes == part, doubt) if is_tried else is_below_bar[part]
+            is_short[part] = (
+                test.is_short(codes == part, alpha) if is_tried else is_below_threshold[part]
+            )
         order = ["rows", "coverage", "low", "high", "mean_width", "is_short", *self._shares]
         return table.assign(is_short=is_short)[list(dict.fromkeys(order))].set_axis(list(names))
 
     def by_feature(self, name: str) -> pd.DataFrame:
-        """`by` over a column's commonest categories, or over fifths of its values."""
-        if name not in self._columns:
-            raise ValueError(f"The model has no feature {name!r}, and the table no such column.")
+        """Break the result down by a column's commonest labels, or by fifths of its values.
+
+        Parameters
+        ----------
+        name : str
+            Any column of the evaluated table.
+
+        Returns
+        -------
+        table : DataFrame
+            As from `by`.
+        """
+        if (name := str(name)) not in self._columns:
+            raise ValueError(f"{name!r} is not among the columns {first_few(self._columns, 10)}.")
         return self.by(parts_of(self._columns[name]))
 
     def with_short_slices(self, name: str) -> pd.DataFrame:
@@ -178,7 +226,7 @@ class Evaluation(Measures):
         others = [
             self.by(inside).tail(1).set_axis([label]).assign(is_short=True)
             for column, label, inside in self._slices
-            if column == name and label not in table.index
+            if column == str(name) and label not in table.index
         ]
         return pd.concat([table, *others[:_DRAWN_SLICES]])
 
@@ -200,12 +248,12 @@ class Evaluation(Measures):
 
     @cached_property
     def width_drivers(self) -> pd.Series:
-        """How far shuffling a feature moves a row's width, over the mean width; largest first.
+        """How far shuffling each feature moves the width, as a share of it; the largest first.
 
-        Of many features, only those along which the width varies most are tried.
+        It is measured on up to 400 rows, and on the 16 features along which the width varies most.
         """
         if self.predict_interval is None:
-            raise ValueError("Only a table estimator's evaluation can tell what drives the width.")
+            raise ValueError("width_drivers needs the result of a table estimator's evaluate.")
         tables, predict = self._means_by_feature, self.predict_interval
         spread = {
             name: table["rows"] @ (table["mean_width"] - self.mean_width) ** 2
@@ -216,13 +264,13 @@ class Evaluation(Measures):
         # The sample is in a random order, so each row can take its neighbour's value.
         order = np.roll(np.arange(len(rows)), 1)
         tries = [rows, *(rows.assign(**{name: rows[name].array[order]}) for name in names)]
-        with warnings.catch_warnings(action="ignore"):  # `evaluate` has given them already.
+        with warnings.catch_warnings(action="ignore"):  # `evaluate` has already warned.
             first, *others = np.diff(predict(pd.concat(tries))).reshape(len(tries), -1)
         moves = [np.abs(other - first).mean() / (np.abs(first).mean() or 1) for other in others]
         return pd.Series(moves, names, float).sort_values(ascending=False, kind="stable")
 
     def to_dict(self) -> dict[str, Any]:
-        """Return what `tubeloss evaluate --json` prints."""
+        """Return the figures and the verdict as plain values: what ``evaluate --json`` prints."""
         groups = self.groups
         return {
             "rows": len(self.rows),
@@ -263,7 +311,7 @@ class Evaluation(Measures):
         is_short = self.overall_verdict == "short"
         found = list(search(self._test, columns | derived, self._group_names, is_short))
         plain = [each for each in found if each.column in columns]
-        return [s for s in found if s.column in columns or not any(map(s.is_much_like, plain))]
+        return [s for s in found if s.column in columns or not any(map(s.mostly_overlaps, plain))]
 
     @cached_property
     def _searched_columns(self) -> dict[str, pd.Series]:

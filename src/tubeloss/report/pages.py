@@ -1,4 +1,4 @@
-"""What the two reports say."""
+"""The reports on an evaluation and on a forecast."""
 
 import os
 from typing import Any
@@ -18,17 +18,27 @@ from tubeloss.wording import amount, percent, shown
 _MISS_FEATURES = 6
 _MOST_GROUPS = 30
 _ADVICE = {
-    "short": "Do not rely on them as they are. Recalibrate on fresh rows, or fit again.",
-    "above": "They are safe on rows like these, and wider than they need to be.",
+    "short": "The bounds miss too often. Recalibrate the model on fresh rows, or fit again.",
+    "above": "The bounds are safe on rows like these, and wider than they need to be.",
 }
 _ADVICE_ON_SLICES = (
-    "Do not rely on them in those slices. For a label, recalibrate by its column. For recent "
-    "dates, update the model with recent rows. Or fit again, with more rows like those."
+    "The bounds miss too often on those rows. If they share a label, calibrate the model by that "
+    "column. If they are the latest rows, update it. Otherwise fit again, with more rows like them."
 )
 
 
 def write_evaluation(result: Evaluation, path: str | os.PathLike[str], source: str = "") -> None:
-    """Write the page for what an estimator's ``evaluate`` returned. ``source`` names the rows."""
+    """Write an evaluation as one HTML page: its verdict, short slices, plots and worst misses.
+
+    Parameters
+    ----------
+    result : Evaluation
+        What an estimator's ``evaluate`` returned.
+    path : str or path
+        The file to write.
+    source : str, optional
+        A line under the title, to say which model and rows these are.
+    """
     is_in_slices = result.verdict != result.overall_verdict
     advice = _ADVICE_ON_SLICES if is_in_slices else _ADVICE.get(result.verdict or "", "")
     title = f"{result.bounds_name.capitalize()}s for {result.target}"
@@ -42,11 +52,24 @@ def write_forecast(
     path: str | os.PathLike[str],
     source: str = "",
 ) -> None:
-    """Write the page for a forecast, with the result of the forecaster's ``evaluate``, if any."""
+    """Write a forecast as one HTML page, with plots of the largest series and the backtest.
+
+    Parameters
+    ----------
+    forecaster : TubeForecaster
+        The fitted forecaster.
+    forecast : DataFrame
+        What its ``predict`` returned.
+    backtest : Backtest or None
+        What its ``evaluate`` returned. With None, the page says that nothing was checked.
+    path : str or path
+        The file to write.
+    source : str, optional
+        A line under the title, to say which data this is.
+    """
     advice = (
-        f"This is a backtest: past forecasts with a horizon of {forecaster.h}, each made without "
-        "the values that it predicts. Misses come in runs, and series can miss together; the "
-        "confidence interval allows for both."
+        f"This is a backtest: forecasts with a horizon of {forecaster.h} were made from earlier "
+        "dates, and compared with what then happened."
     )
     _write(
         path,
@@ -61,7 +84,7 @@ def write_forecast(
 
 def _evaluation_parts(result: Evaluation) -> dict[str, Any]:
     misses = result.worst_misses()
-    telling = result.width_drivers.index if result.predict_interval else result.features.columns
+    features = result.width_drivers.index if result.predict_interval else result.features.columns
     groups = None if result.groups is None else result.by(result.groups).pipe(weakest_first)
     return {
         "result": result,
@@ -71,7 +94,7 @@ def _evaluation_parts(result: Evaluation) -> dict[str, Any]:
         "group_count": 0 if groups is None else len(groups),
         "bounds": ["lower", "upper"] if result.side == "both" else [result.side],
         "misses": misses,
-        "miss_features": result.features[telling[:_MISS_FEATURES]].iloc[misses["place"]],
+        "miss_features": result.features[features[:_MISS_FEATURES]].iloc[misses["place"]],
     }
 
 

@@ -18,25 +18,23 @@ from tubeloss.data.columns import Column
 from tubeloss.data.fingerprint import Fingerprint
 from tubeloss.data.sample import Features
 from tubeloss.data.schema import Schema
-from tubeloss.data.support import NEW_LABEL, USUAL, Support
+from tubeloss.data.support import NEW_LABEL, Support
 from tubeloss.data.target import Target
 from tubeloss.maths.checks import Floats, Ints, Mask, check_choice, check_level
 from tubeloss.storage.records import require, stored
 from tubeloss.tables.entities import Entities
-from tubeloss.tables.parts import Part, gathered, quantiles
-from tubeloss.tables.recent import Recent, moved
+from tubeloss.tables.parts import Part, joined_results
+from tubeloss.tables.recent import Recent
 from tubeloss.tables.routes import Predictor, Route, imputed
 from tubeloss.threads import Workers
 
-# This bounds the memory that making bands takes.
+# Rows are predicted in chunks of this many, to bound the memory.
 _CHUNK_ROWS = 65_536
 _MANY_LABELS = 30
 
 
 class Summary(NamedTuple):
-    """``needed_columns`` are those that rows to predict must have. ``groups`` gives the calibration
-    rows of each group in the column ``calibrate_by`` that has a calibration of its own.
-    """
+    """A model's ``summary_``, which describes the fields."""
 
     target: str | None
     rows: int
@@ -125,7 +123,7 @@ class Fitted:
         )
 
     def check_level(self, asked: Any, side: Side = "both") -> float:
-        """Return the level, if the calibration can give it."""
+        """Return the level, or raise if the calibration cannot give it."""
         level = check_level(asked)
         check_choice("side", side, SIDES)
         if calibrator := self.routes[0].calibrator:
@@ -134,13 +132,15 @@ class Fitted:
             calibrator.check_limits(level, side)
         elif level != self.level or side != "both":
             raise ValueError(
-                f"With calibration='none' the bounds exist only as a pair at the trained level, "
-                f"{self.level}. Refit, or call conformalize on fresh rows."
+                "This model has calibration='none', so it gives its bounds only as a pair, and "
+                f"only at confidence_level={self.level}. For other levels, one-sided bounds, "
+                "quantiles, chances or totals, call conformalize on fresh rows, or fit again with "
+                "calibration='auto'."
             )
         return level
 
     def by_route(self, encoded: Floats) -> Iterator[tuple[Route, Predictor, Ints, Ints]]:
-        """Yield each route with its predictor, its rows, and what is new to it in those rows."""
+        """Yield each route as it was fitted, with its predictor, its rows, and their novelty."""
         nowhere, novelty = np.zeros(len(encoded), bool), self.support.novelty(self.schema, encoded)
         is_new = self.entities.is_new(encoded) if self.entities else nowhere
         is_later = (
@@ -148,61 +148,55 @@ class Fitted:
             if self.forward and self._has_later_routes
             else nowhere
         )
-        for route in self._current_routes:
+        for route in self.routes:
             index = np.flatnonzero(
                 (is_new == route.for_new_entities) & (is_later == route.for_later_rows)
             )
             predictor, kinds = route.predictor or self.routes[0].predictor, novelty[index]
             assert predictor
-            if len(index) and len(predictor.view.hidden):
-                kinds[:, np.isin(self.schema.places, predictor.view.hidden)] = USUAL
-            yield route, predictor, index, kinds
+            yield route, predictor, index, predictor.view.visible_novelty(kinds, self.schema)
 
     def parts(self, features: Features, workers: Workers) -> list[Part]:
+        """Predict the rows, in parts that each share a calibration."""
         parts = []
         for number, (route, predictor, rows, novelty) in enumerate(self.by_route(features.encoded)):
-            recent = self.recent if self.recent and number in self.recent.routes else None
-            for pattern, index in _by_pattern(rows, novelty):
+            for pattern, index in _by_novelty(rows, novelty):
                 own, new = features.take(index), None
                 if pattern.any() and route.reserve:
-                    new = self.routes[number].novelty(
-                        predictor, pattern, self.schema, self.level, workers
-                    )
+                    new = route.novelty(predictor, pattern, self.schema, self.level, workers)
                     own = imputed(own, pattern, new.imputer, self.schema)
                     bands = predictor.bands_despite(pattern[None], own, self.schema, workers)
                     bands = new.allowance.applied(bands)
                 else:
                     bands = predictor.bands(own, workers)
-                if recent:
-                    bands = moved(bands, recent.offset, predictor.shape.mass is not None)
-                parts.append(Part(index, route, predictor, own, bands, new, self.level, recent))
+                part = Part(index, number, route, predictor, own, bands, new, self.level)
+                parts.append(self.with_updates(part))
         return parts
 
-    def prediction(self, parts: list[Part]) -> Floats:
-        return np.clip(gathered(parts, lambda part: part.bands.mean), *self.limits)
+    def with_updates(self, part: Part) -> Part:
+        """Apply what `update` has learned to a part that the model as fitted has predicted."""
+        if self.recent is None or part.route_number not in self.recent.routes:
+            return part
+        route = self.updated_routes[part.route_number]
+        return part.shifted(self.recent.offset)._replace(route=route, recent=self.recent)
 
-    def interval(
-        self, parts: list[Part], level: float, side: Side = "both", workers: Workers | None = None
-    ) -> Floats:
-        if side == "both":
-            bounds = gathered(parts, lambda part: part.interval(level), 2)
-            return bounds if self.routes[0].calibrator else bounds.clip(*self.limits)
-        share = np.array([level if side == "upper" else 1 - level])
-        bounds = np.tile(self.limits, (sum(len(part.rows) for part in parts), 1)).astype(float)
-        bounds[:, int(side == "upper")] = quantiles(parts, share, workers or Workers())[:, 0]
-        return bounds
+    def prediction(self, parts: list[Part]) -> Floats:
+        return np.clip(joined_results(parts, lambda part: part.bands.mean), *self.limits)
+
+    def interval(self, parts: list[Part], level: float) -> Floats:
+        bounds = joined_results(parts, lambda part: part.interval(level), 2)
+        return bounds if self.routes[0].calibrator else bounds.clip(*self.limits)
 
     def is_new(self, frame: pd.DataFrame, encoded: Floats) -> Mask:
-        """Return a column for each used one, true where a row holds what training lacked."""
+        """Mark the cells, (rows, used columns), with a label, ID or blank that training lacked."""
         schema, values = self.schema, encoded[:, self.schema.places]
         is_new = np.isnan(values) & self.support.had_no_blanks
         for i, column in enumerate(schema.used):
             if column.levels and (is_unknown := ~(values[:, i] < len(column.levels))).any():
                 is_new[:, i] |= is_unknown & frame[column.name].notna().to_numpy()
         if self.entities and not self.entities.are_usual:
-            is_new[:, schema.places == self.entities.places[0]] |= self.entities.is_new(encoded)[
-                :, None
-            ]
+            is_key = schema.places == self.entities.places[0]
+            is_new[:, is_key] |= self.entities.is_new(encoded)[:, None]
         return is_new
 
     def has_seen(self, hashes: Ints) -> bool:
@@ -210,13 +204,13 @@ class Fitted:
         seen = [self.fingerprint, self.fresh_fingerprint]
         if self.recent:
             latest = Fingerprint.of(self.recent.hashes)
-            # A few rows cannot show how often fresh rows are equal.
+            # Few rows cannot show how often fresh rows are equal by chance, but training can.
             twin_share = max(latest.twin_share, self.fingerprint.twin_share)
             seen.append(replace(latest, twin_share=twin_share, total=0))
         return any(rows.recognises(hashes) for rows in seen if rows)
 
     @cached_property
-    def _current_routes(self) -> list[Route]:
+    def updated_routes(self) -> list[Route]:
         return self.recent.adapted(self.routes) if self.recent else self.routes
 
     @property
@@ -224,7 +218,7 @@ class Fitted:
         return bool(self.forward and self.forward.is_applied)
 
 
-def _by_pattern(rows: Ints, novelty: Ints) -> Iterator[tuple[Ints, Ints]]:
+def _by_novelty(rows: Ints, novelty: Ints) -> Iterator[tuple[Ints, Ints]]:
     """Yield each pattern of novelty with its rows, in chunks."""
     groups = [np.arange(len(rows))]
     if novelty.any():
@@ -236,8 +230,8 @@ def _by_pattern(rows: Ints, novelty: Ints) -> Iterator[tuple[Ints, Ints]]:
             yield novelty[group[0]], rows[group[start : start + _CHUNK_ROWS]]
 
 
-def held_out_when_new(fitted: Fitted, workers: Workers) -> dict[str, HeldOut]:
-    """Return a check for the entities' column, and for each other category with many labels."""
+def held_out_for_new_values(fitted: Fitted, workers: Workers) -> dict[str, HeldOut]:
+    """Check coverage on new values of the entities' column, and of categories with many labels."""
     main, schema, level = fitted.routes[0], fitted.schema, fitted.level
     checks = {fitted.entities.column: fitted.routes[1].held_out} if fitted.entities else {}
     many = [

@@ -65,9 +65,18 @@ def as_given(X: Any, schema: Schema) -> Any:
     return _with_known_spellings(ordered, schema)
 
 
+def as_kind(frame: pd.DataFrame, kind: type) -> Any:
+    """Convert a frame back to the kind of table that it came as, or else to an array."""
+    if issubclass(kind, pd.Series):
+        return frame.iloc[:, 0]
+    if kind.__module__.startswith("polars"):
+        return kind(frame)
+    return frame if hasattr(kind, "columns") else frame.to_numpy()
+
+
 def with_blanks_filled(given: Any, columns: Ints, schema: Schema) -> Any:
     """Fill the blanks of these used columns with a value that is typical and did occur."""
-    frame, cells = as_frame(given).set_axis(schema.names, axis=1), {}
+    frame, cells = _named_frame(given, schema), {}
     for column in (schema.used[i] for i in columns):
         if column.kind == "number":
             cells[column.name] = (
@@ -77,8 +86,8 @@ def with_blanks_filled(given: Any, columns: Ints, schema: Schema) -> Any:
 
 
 def with_novelty(given: Any, pattern: Ints, own: Ints, schema: Schema) -> Any:
-    """Give every row the pattern's blanks and, unless its ``own`` is new, an unknown label."""
-    frame, cells = as_frame(given).set_axis(schema.names, axis=1), {}
+    """Blank or relabel the pattern's columns in every row. Labels that are new already stay."""
+    frame, cells = _named_frame(given, schema), {}
     for i in np.flatnonzero(pattern):
         values = frame[name := schema.used[i].name]
         if pattern[i] == NEW_BLANK:
@@ -99,8 +108,8 @@ def with_novelty(given: Any, pattern: Ints, own: Ints, schema: Schema) -> Any:
 
 
 def mixed_rows(first: Any, second: Any, sources: Ints, schema: Schema) -> Any:
-    """Return rows whose used columns each come from their own row among those of two tables."""
-    frames = [as_frame(each).set_axis(schema.names, axis=1) for each in (first, second)]
+    """Build rows cell by cell. ``sources`` gives each cell's row in the two tables, stacked."""
+    frames = [_named_frame(each, schema) for each in (first, second)]
     both, cells = pd.concat(frames, ignore_index=True), {}
     for column, source in zip(schema.used, sources.T, strict=True):
         values = both[column.name]
@@ -110,7 +119,7 @@ def mixed_rows(first: Any, second: Any, sources: Ints, schema: Schema) -> Any:
 
 
 def _with_known_spellings(given: Any, schema: Schema) -> Any:
-    """A label that we take for a known one must be known to the user's model too."""
+    """Spell labels as in training, since the user's model does not know that " bern" is "Bern"."""
     labelled = [(place, column) for place, column in enumerate(schema.columns) if column.levels]
     if not labelled:
         return given
@@ -127,10 +136,12 @@ def _with_known_spellings(given: Any, schema: Schema) -> Any:
     return _with_columns(given, cells, schema) if cells else given
 
 
+def _named_frame(given: Any, schema: Schema) -> pd.DataFrame:
+    return as_frame(given).set_axis(schema.names, axis=1)
+
+
 def _with_columns(given: Any, cells: dict[str, Any], schema: Schema) -> Any:
-    frame = as_frame(given).set_axis(schema.names, axis=1).assign(**cells)
+    frame = _named_frame(given, schema).assign(**cells)
     if isinstance(given, pd.DataFrame):
         return frame.set_axis(given.columns, axis=1)
-    if isinstance(given, pd.Series):
-        return frame.iloc[:, 0]
-    return type(given)(frame) if is_table(given) else frame.to_numpy()
+    return as_kind(frame, type(given))

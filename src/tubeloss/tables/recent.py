@@ -1,7 +1,7 @@
 """The errors of the rows given to `update`, and the calibrations that they lead to.
 
-The fit's own calibrations are kept. Each is pooled with the recent errors of its own route and
-group, and borrows a few of the others'.
+The calibrations of `fit` are kept. Each is pooled with the recent errors of its own route and
+group, and gives a little weight to those of the others. A *run* is one group's sorted deviates.
 """
 
 from dataclasses import astuple, dataclass, replace
@@ -10,27 +10,25 @@ from typing import NamedTuple
 import numpy as np
 
 from tubeloss.calibration.online import batch_weights, pooled
-from tubeloss.maths.bands import Bands
 from tubeloss.maths.checks import Floats, Ints
 from tubeloss.storage.records import require, stored
 from tubeloss.tables.routes import Route
-from tubeloss.tables.shared_errors import error_units
 
-# What the other rows of a batch are worth to a group: this share of them, up to this many.
+# In a group's calibration, a batch's other rows count for this share, and at most this many rows.
 _BORROWED_SHARE, _BORROWED_ROWS = 0.06, 25
 _BORROWED_QUANTILES = (np.arange(200) + 0.5) / 200
 _FEWEST_POOLED = 500
-_WILDEST = 6.0
-# A level that moves by this many error units from batch to batch is half way to equal tails.
-_UNSTEADY = 0.1
+_LARGEST_DEVIATE = 6.0
+# Where the offset typically moves by this many error units, intervals go half way to equal tails.
+_MOVE_AT_HALF_WAY = 0.1
 
 
 @stored("batch")
 @dataclass(frozen=True)
 class Batch:
-    """Each row's route, its run in `GroupScores`, and its deviate.
+    """For each row: its route's number, its group's run in `GroupScores`, and its deviate.
 
-    ``errors`` are those of the model as it was fitted, in `error_units`.
+    ``errors`` are those of the model without any update, in `error_units`.
     """
 
     route: Ints
@@ -52,9 +50,11 @@ class Batch:
 @stored("recent")
 @dataclass(frozen=True)
 class Recent:
-    """The updated ``routes`` move by ``offset``, in `error_units`, and ``moves`` were its changes.
+    """What `update` has learned, for the ``routes`` with these numbers.
 
-    ``stretch``, in logs, makes up for past misses. Of all ``n_rows``, the last have ``hashes``.
+    Predictions move by ``offset``, in `error_units`, and ``moves`` says how far each batch lay from
+    the offset before it. Intervals widen by ``exp(stretch)`` to make up for past misses. ``hashes``
+    identify the latest of the ``n_rows`` that were taken in.
     """
 
     batches: list[Batch]
@@ -66,12 +66,12 @@ class Recent:
     n_rows: int
 
     def share_below(self, route: Route, level: float) -> float:
-        """Return the share of misses to leave below. An unsteady level calls for equal tails."""
-        own, move = route.calibrators[0].share_below(level), usual_move(self.moves)
-        return own + (0.5 - own) * move**2 / (move**2 + _UNSTEADY**2)
+        """Return the share of misses to put below the interval: nearer half if the offset jumps."""
+        own, move = route.calibrators.interval.share_below(level), typical_move(self.moves)
+        return own + (0.5 - own) * move**2 / (move**2 + _MOVE_AT_HALF_WAY**2)
 
     def adapted(self, routes: list[Route]) -> list[Route]:
-        # Each run's mean and deviation, and last in each route those of all its runs.
+        # The mean and standard deviation of each run of each route, ending with all its rows'.
         scales = [np.array([_scale(run) for run in _runs(route)]) for route in routes]
         table, starts = np.vstack(scales), np.cumsum([0, *map(len, scales)])
         standard = [
@@ -80,7 +80,7 @@ class Recent:
             for mean, deviation in [table[starts[batch.route] + batch.run].T]
         ]
         common = [np.quantile(each, _BORROWED_QUANTILES) for each in standard]
-        pool = _Pool(self.batches, standard, list(common), np.exp(self.stretch))
+        pool = _Pool(self.batches, standard, common, np.exp(self.stretch))
         return [
             self._adapted(route, number, pool) if number in self.routes else route
             for number, route in enumerate(routes)
@@ -88,13 +88,12 @@ class Recent:
 
     def _adapted(self, route: Route, number: int, pool: "_Pool") -> Route:
         *own, common = _runs(route)
-        quantiles, harder = route.calibrators[1], route.harder
+        quantiles, harder = route.calibrators.quantile, route.harder
         runs = [pool.with_fit(each, _scale(each), number, run) for run, each in enumerate(own)]
         scores = pool.with_fit(common, _scale(common), number, None)
         groups = quantiles.groups and quantiles.groups.with_runs(runs)
         if harder.size:
-            deviates = pool.with_fit(harder[1], _scale(common), number, None)
-            harder = np.array([np.resize(harder[0], len(deviates)), deviates])
+            harder = pool.with_fit(harder[1], _scale(common), number, None)[None]
         assert route.shared_errors
         biases = np.r_[route.shared_errors.period_biases, self.moves][-len(self.batches) - 1 :]
         return replace(
@@ -106,7 +105,7 @@ class Recent:
 
 
 class _Pool(NamedTuple):
-    """The batches' deviates on the scales of their own runs, and quantiles of those."""
+    """Each batch's deviates, ``standard``-ised by their run, and the ``common`` quantiles."""
 
     batches: list[Batch]
     standard: list[Floats]
@@ -121,8 +120,11 @@ class _Pool(NamedTuple):
             samples += [standard[is_own], common]
             rows.append([is_own.sum(), min(_BORROWED_SHARE * (~is_own).sum(), _BORROWED_ROWS)])
         counts = np.sum(rows, axis=1)
-        parts, tamed = rows / counts[:, None], [each.clip(-_WILDEST, _WILDEST) for each in samples]
-        moments = [[z.sum() / max(len(z), 1), z @ z / max(len(z), 1)] for z in tamed]
+        parts, clipped = (
+            rows / counts[:, None],
+            [each.clip(-_LARGEST_DEVIATE, _LARGEST_DEVIATE) for each in samples],
+        )
+        moments = [[z.sum() / max(len(z), 1), z @ z / max(len(z), 1)] for z in clipped]
         mean, square = np.einsum("bp,bpm->mb", parts, np.reshape(moments, (-1, 2, 2)))
         measures = np.column_stack([mean, np.log(square + 1e-12) / np.sqrt(2)])
         weights = (batch_weights(counts, measures)[:, None] * parts).ravel()
@@ -131,19 +133,13 @@ class _Pool(NamedTuple):
         return (pool + (self.stretch - 1) * (pool - np.median(pool))) * scale[1] + scale[0]
 
 
-def moved(bands: Bands, offset: float, has_mass: bool) -> Bands:
-    """A point mass stays where it is, so there only the mean moves."""
-    shift = offset * error_units(bands)
-    return bands._replace(mean=bands.mean + shift) if has_mass else bands.moved(1, shift)
-
-
-def usual_move(moves: Floats) -> float:
-    """The first move, and any other single one, may be a break."""
+def typical_move(moves: Floats) -> float:
+    """Return the median size of the moves, since the first or any single one may be a one-off."""
     return float(np.quantile(np.abs(moves[1:]), 0.5, method="lower")) if len(moves) > 2 else 0.0
 
 
 def _runs(route: Route) -> list[Floats]:
-    quantiles = route.calibrators[1]
+    quantiles = route.calibrators.quantile
     return [*(quantiles.groups.runs if quantiles.groups else []), quantiles.scores]
 
 
