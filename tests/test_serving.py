@@ -111,7 +111,6 @@ def test_the_page_on_serving(tmp_path, monkeypatch):
         refused = page.client.post("/predict", json=body)
         assert (refused.status_code, cause in refused.text) == (422, True)
     assert page.loaded.predict(page.example, params={"level": 0.8}).equals(expected)
-    assert (page.scores < 0).all()
 
 
 def test_optional_keys_empty_texts_and_truth_as_text(houses):

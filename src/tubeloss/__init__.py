@@ -11,22 +11,28 @@ if TYPE_CHECKING:
     from tubeloss.evaluation import Evaluation
     from tubeloss.maths.loss import tube_gradient, tube_loss
     from tubeloss.maths.shift import choose_r
+    from tubeloss.series.backtest_result import Backtest
     from tubeloss.series.forecaster import TubeForecaster
+    from tubeloss.series.warnings import ForecastWarning
     from tubeloss.storage.models import load
     from tubeloss.storage.old_pickles import load_old_pickle
     from tubeloss.tables.kernel import KernelTubeRegressor
     from tubeloss.tables.neural import NeuralTubeRegressor
     from tubeloss.tables.regressor import TubeRegressor
+    from tubeloss.text.pairs import TextWarning
     from tubeloss.text.regressor import TextPairTubeRegressor
 
 __version__ = "0.3.0"
 __all__ = [
+    "Backtest",
     "Calibration",
     "Evaluation",
+    "ForecastWarning",
     "KernelTubeRegressor",
     "NeuralTubeRegressor",
     "SmallGroupWarning",
     "TextPairTubeRegressor",
+    "TextWarning",
     "TubeForecaster",
     "TubeRegressor",
     "UnseenCategoryWarning",
@@ -42,6 +48,7 @@ __all__ = [
 
 # Imported on first use, so that `tubeloss --help` starts at once.
 _HOMES = {
+    "Backtest": "series.backtest_result",
     "Calibration": "calibration.external",
     "Evaluation": "evaluation",
     "KernelTubeRegressor": "tables.kernel",
@@ -49,6 +56,8 @@ _HOMES = {
     "TextPairTubeRegressor": "text.regressor",
     "TubeForecaster": "series.forecaster",
     "TubeRegressor": "tables.regressor",
+    "ForecastWarning": "series.warnings",
+    "TextWarning": "text.pairs",
     "SmallGroupWarning": "calibration.groups",
     "UnseenCategoryWarning": "data.schema",
     "UnusedColumnWarning": "data.schema",

@@ -1,24 +1,24 @@
 """One batch of rows with its predictions, and a tally of what to tell the user."""
 
-import warnings
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from tubeloss.calibration.calibrator import Side
 from tubeloss.cli.inputs import features_for
 from tubeloss.cli.options import Request
 from tubeloss.cli.terminal import note
-from tubeloss.data.schema import UnseenCategoryWarning
 from tubeloss.files.cells import Cells
 from tubeloss.files.conventions import Conventions
 from tubeloss.files.values import Reader
 from tubeloss.maths.checks import first_few
+from tubeloss.tables.answers import Answers
 from tubeloss.wording import amount
 
 _FAR = "far_outside"
@@ -76,10 +76,10 @@ def predict_batch(
     reader = Reader(cells, conventions)
     X = features_for(model, reader)
     levels = request.levels if len(request.levels) > 1 else next(iter(request.levels), None)
-    added = model.predict_frame(X, levels, request.side, flag_far=True)
+    answers = Answers(model, X)
+    added = answers.frame(levels, cast(Side, request.side), flag_far=True)
     tally, flags = Tally.of(added), added.pop(_FAR)
-    with warnings.catch_warnings(action="ignore", category=UnseenCategoryWarning):  # Given above.
-        added = added.assign(**dict(_decisions(model, X, reader, request)))
+    added = added.assign(**dict(_decisions(answers, reader, request)))
     if request.flag_far:
         added[_FAR] = flags
     while added.columns.isin(cells.table.column_names).any():
@@ -92,21 +92,19 @@ def predict_batch(
     return replace(cells, table=table, headers=[*cells.headers, *added]), tally
 
 
-def _decisions(
-    model: Any, X: pd.DataFrame, reader: Reader, request: Request
-) -> Iterator[tuple[str, Any]]:
+def _decisions(answers: Answers, reader: Reader, request: Request) -> Iterator[tuple[str, Any]]:
     if shares := sorted(set(request.quantiles)):
         names = [f"quantile_{share * 100:.10g}" for share in shares]
-        yield from zip(names, model.predict_quantiles(X, shares).T, strict=True)
+        yield from zip(names, answers.quantiles(shares).T, strict=True)
     for side, asked in [("above", request.above), ("below", request.below)]:
         for threshold in asked:
             values = _threshold(threshold, side, reader)
-            chances = model.predict_probability(X, **{side: np.nan_to_num(values)})
+            chances = answers.probability(**{side: np.nan_to_num(values)})
             yield f"chance_{side}_{threshold}", np.where(np.isnan(values), np.nan, chances)
     if request.explain:
-        lines = model.explain(X, max(request.levels, default=None))
+        lines = answers.explanation(max(request.levels, default=None))
         for kind in ("prediction", "width"):
-            yield f"{kind}_drivers", _strongest(lines, kind, len(X))
+            yield f"{kind}_drivers", _strongest(lines, kind, len(answers.X))
 
 
 def _threshold(text: str, side: str, reader: Reader) -> Any:

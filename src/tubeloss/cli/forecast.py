@@ -16,6 +16,7 @@ from tubeloss.cli.source import Source
 from tubeloss.cli.terminal import note, progress
 from tubeloss.descriptions import backtest_lines
 from tubeloss.files.cells import find_name
+from tubeloss.files.writing import check_room
 from tubeloss.maths.checks import first_few
 from tubeloss.series.backtest_result import Backtest
 from tubeloss.series.future import MissingFutureError
@@ -42,6 +43,8 @@ def run_forecast(
         conventions = reader.conventions.to_remember()
     question = with_own_names(question, [*layout.ids, *forecaster.static_features])
     keep_floor(forecaster, table)
+    if layout.ids and not question.total:
+        check_room(outputs.table, table.groupby(layout.ids, observed=True).ngroups * forecaster.h)
     with progress():
         answer = answer_with_last_rows(
             forecaster, X_df, lambda: question.answer(forecaster.fit(table), X_df)

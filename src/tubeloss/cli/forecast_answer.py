@@ -90,15 +90,15 @@ def write_answer(
 def save_fans(forecaster: Any, forecast: pd.DataFrame, path: Path) -> None:
     from matplotlib.figure import Figure
 
-    from tubeloss.report.figures import fan_drawer
-    from tubeloss.report.series import recent_means
+    from tubeloss.report.series import Fans
 
-    history = forecaster.history_
-    ids = recent_means(forecaster, history, forecast).index
+    fans = Fans(forecaster, forecast)
+    ids = fans.recent_means().index
     drawn = ids[:_PLOTTED_SERIES]
     figure = Figure(figsize=(10, 1 + 2.5 * len(drawn)), layout="constrained")
     for ax, series in zip(figure.subplots(len(drawn), squeeze=False)[:, 0], drawn, strict=True):
-        fan_drawer(forecaster, history, forecast, series)(ax=ax)
+        if draw := fans.drawer(series):
+            draw(ax=ax)
         if len(ids) > 1:
             ax.set_title(str(series), loc="left", parse_math=False)
     with replacing(path) as file:

@@ -152,7 +152,6 @@ def _write(client: Any, result: Any, output: Path | None) -> int:
         while waiting:
             (part,) = results(client, [waiting.pop()])
             if len(part):
-                table = pa.Table.from_pandas(part, preserve_index=False)
-                write(Cells(table, part.index, table.column_names))
+                write(Cells.of(part))
                 rows += len(part)
     return rows

@@ -22,7 +22,7 @@ from tubeloss.cli.source import Source
 from tubeloss.cli.terminal import note, progress
 from tubeloss.files.conventions import Conventions
 from tubeloss.files.values import Reader
-from tubeloss.files.writing import check_format, table_writer, write_frame
+from tubeloss.files.writing import check_format, check_room, table_writer, write_frame
 from tubeloss.tables.answers import Answers
 
 
@@ -37,6 +37,7 @@ def run_predict(
     _check_output(output, model_path, source)
     model, tally = open_model(model_path, jobs, as_estimator=bool(cluster)), Tally()
     with opened(source, model) as conventions:
+        check_room(output, conventions.table)
         if cluster:
             from tubeloss.cli.cluster import predictions_on
 

@@ -13,6 +13,7 @@ from tubeloss.cli.source import Source
 from tubeloss.cli.terminal import note, progress
 from tubeloss.descriptions import history_line, update_line
 from tubeloss.files.cells import find_name
+from tubeloss.files.writing import check_room
 from tubeloss.series.backtest import NoLaterValuesError
 from tubeloss.wording import shown
 
@@ -29,6 +30,8 @@ def run_predict(
         question = question._replace(levels=model.file_conventions_.get("levels", []))
     columns = model.fitted_.table.columns
     question = with_own_names(question, list(dict.fromkeys(columns.ids + columns.static)))
+    if not question.total:
+        check_room(outputs.table, len(model.fitted_.table.ids) * model.h)
     with future_in_shell_words(model):
         answer = question.answer(model, X_df)
     write_answer(model, question, answer, outputs.table)

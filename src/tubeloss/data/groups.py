@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tubeloss.data.codes import named_groups
 from tubeloss.data.columns import Column
 from tubeloss.data.labels import labels_of, tidy_labels
 from tubeloss.maths.checks import Floats, Ints, Mask, first_few
-
-_MISSING = "(missing)"
 
 
 def group_column(name: str, cells: pd.Series) -> Column:
@@ -24,8 +23,7 @@ def group_labels(column: Column, cells: pd.Series) -> pd.Categorical:
     # True, 1 and 1.0 are one group, as a file cannot tell them apart.
     values = pd.Series(column.measure(cells)[0]) if column.kind == "number" else cells
     codes, labels = labels_of(tidy_labels(values, column.spellings))
-    merged, distinct = pd.factorize(np.array([*labels, _MISSING], object))
-    return pd.Categorical.from_codes(merged[codes], distinct).remove_unused_categories()
+    return named_groups(codes, labels).remove_unused_categories()
 
 
 def as_calibration_groups(

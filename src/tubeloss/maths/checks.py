@@ -94,7 +94,7 @@ def as_vectors(**named: ArrayLike) -> list[Floats]:
 def check_tolerance(tolerance: Any, level: float) -> float:
     if not (is_number(tolerance) and 0 <= tolerance < level):
         raise ValueError(
-            "tolerance must be a fraction from 0 to under the level, such as 0.02 for two "
-            f"points; got {tolerance!r}."
+            "tolerance must be a fraction, 0 or more and under the level, such as 0.02 to "
+            f"accept 88% for 90%; got {tolerance!r}."
         )
     return float(tolerance)

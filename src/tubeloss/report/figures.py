@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import matplotlib
-import pandas as pd
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import TightLayoutEngine
@@ -63,26 +62,13 @@ def evaluation_pictures(result: Evaluation) -> Iterator[Picture]:
         )
 
 
-def fan_drawer(
-    forecaster: Any, history: pd.DataFrame, forecast: pd.DataFrame, series: Any
-) -> Callable[..., Any]:
-    """Return a function that draws one series' fan on ``ax``."""
-    id_col = forecaster.id_col
-    return partial(
-        plot.forecast_fan,
-        history[history[id_col] == series],
-        forecast[forecast[id_col] == series],
-        forecaster.time_col,
-        forecaster.target_col,
-    )
-
-
 def series_pictures(
-    series: Any, is_alone: bool, draw_fan: Callable[..., Any], backtest: Backtest | None
+    series: Any, is_alone: bool, draw_fan: Callable[..., Any] | None, backtest: Backtest | None
 ) -> Iterator[Picture]:
     suffix = "" if is_alone else f" for {series}"
-    caption = "The latest values, then the forecast inside its interval."
-    yield _picture(f"Forecast{suffix}", caption, draw_fan)
+    if draw_fan:
+        caption = "The latest values, then the forecast inside its interval."
+        yield _picture(f"Forecast{suffix}", caption, draw_fan)
     if backtest and (backtest.forecasts["series"] == series).any():
         yield _picture(
             f"Past forecasts{suffix}",

@@ -47,7 +47,7 @@ def write_evaluation(result: Evaluation, path: str | os.PathLike[str], source: s
 
 def write_forecast(
     forecaster: Any,
-    forecast: pd.DataFrame,
+    forecast: pd.DataFrame | None,
     backtest: Backtest | None,
     path: str | os.PathLike[str],
     source: str = "",
@@ -58,10 +58,11 @@ def write_forecast(
     ----------
     forecaster : TubeForecaster
         The fitted forecaster.
-    forecast : DataFrame
-        What its ``predict`` returned.
+    forecast : DataFrame or None
+        What its ``predict`` returned. With None, the page shows only the past forecasts.
     backtest : Backtest or None
-        What its ``evaluate`` returned. With None, the page says that nothing was checked.
+        What its ``evaluate`` or ``evaluate_forecasts`` returned. With None, the page says that
+        nothing was checked.
     path : str or path
         The file to write.
     source : str, optional

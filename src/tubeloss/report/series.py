@@ -1,12 +1,16 @@
 """Which series a forecast's report shows: the largest, and the worst in the backtest."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
-from tubeloss.report.figures import Picture, fan_drawer, series_pictures
+from tubeloss import plot
+from tubeloss.report.figures import Picture, series_pictures
 from tubeloss.series.backtest_result import Backtest
+from tubeloss.series.ids import series_ids
 
 _LISTED, _DRAWN = 10, 3
 _RECENT_STEPS = 48
@@ -19,27 +23,45 @@ class Section(NamedTuple):
     pictures: list[Picture]
 
 
-def recent_means(forecaster: Any, history: pd.DataFrame, forecast: pd.DataFrame) -> pd.Series:
-    """Return the recent mean of each series in the forecast, the largest in size first."""
-    id_col = forecaster.id_col
-    recent = history[history[id_col].isin(forecast[id_col])].groupby(id_col).tail(_RECENT_STEPS)
-    means = recent.groupby(id_col, sort=False)[forecaster.target_col].mean()
-    return means.sort_values(key=abs, ascending=False, kind="stable")
+class Fans:
+    """Draws each series' latest values and, if there is one, its forecast."""
+
+    def __init__(self, forecaster: Any, forecast: pd.DataFrame | None) -> None:
+        self._time, self._target = forecaster.time_col, forecaster.target_col
+        self._history: pd.DataFrame = _by_id(forecaster.history_, forecaster.id_col)
+        self._forecast = None if forecast is None else _by_id(forecast, forecaster.id_col)
+
+    def recent_means(self) -> pd.Series:
+        """Return the recent mean of each series in the forecast, the largest in size first."""
+        values = self._history[self._target]
+        if self._forecast is not None:
+            values = values[values.index.isin(self._forecast.index)]
+        means = values.groupby(level=0).tail(_RECENT_STEPS).groupby(level=0, sort=False).mean()
+        return means.sort_values(key=abs, ascending=False, kind="stable")
+
+    def drawer(self, series: Any) -> Callable[..., Any] | None:
+        """Return a function that draws one series' fan on ``ax``."""
+        if self._forecast is None:
+            return None
+        past, ahead = (frame[frame.index == series] for frame in (self._history, self._forecast))
+        return partial(plot.forecast_fan, past, ahead, self._time, self._target)
+
+
+def _by_id(frame: pd.DataFrame, id_col: str | list[str]) -> pd.DataFrame:
+    return frame.set_axis(np.asarray(series_ids(frame, id_col)))
 
 
 def series_sections(
-    forecaster: Any, forecast: pd.DataFrame, backtest: Backtest | None
+    forecaster: Any, forecast: pd.DataFrame | None, backtest: Backtest | None
 ) -> list[Section]:
-    history = forecaster.history_
-    means = recent_means(forecaster, history, forecast)
+    fans = Fans(forecaster, forecast)
+    means = fans.recent_means()
 
     def pictures(ids: Iterable[Any]) -> list[Picture]:
         return [
             picture
             for series in ids
-            for picture in series_pictures(
-                series, len(means) == 1, fan_drawer(forecaster, history, forecast, series), backtest
-            )
+            for picture in series_pictures(series, len(means) == 1, fans.drawer(series), backtest)
         ]
 
     if len(means) == 1:

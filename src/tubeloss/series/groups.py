@@ -1,10 +1,12 @@
 """Series that share a static column's value."""
 
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from tubeloss.data.codes import pair_codes
 from tubeloss.data.labels import Spellings, tidy_labels
 from tubeloss.maths.checks import Ints
 
@@ -29,7 +31,4 @@ def group_codes(values: list[Any]) -> Ints:
 
 def crossed(*groupings: Ints) -> Ints:
     """Number the combinations that occur, in sorted order."""
-    result = np.zeros(len(groupings[0]), int)
-    for codes in groupings:
-        result = np.unique(result * (np.ptp(codes) + 1) + codes, return_inverse=True)[1]
-    return result
+    return reduce(partial(pair_codes, sort=True), groupings, np.zeros(len(groupings[0]), int))

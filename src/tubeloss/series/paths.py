@@ -13,7 +13,7 @@ from tubeloss.series.copula import Copula
 from tubeloss.series.distribution import Distribution
 from tubeloss.series.past_errors import Traits
 from tubeloss.series.state import ForecastState
-from tubeloss.threads import Workers
+from tubeloss.threads import Workers, chunks
 
 _MOST_ROWS = 100_000_000
 # Values that one thread holds at a time.
@@ -59,11 +59,9 @@ class Paths:
     def draws(self, rows: Ints) -> Iterator[Floats]:
         """Yield the values of each of these origins, (paths, h)."""
         size = max(_CHUNK_VALUES // (self.n_paths * self._state.model.h), 1)
-        chunks = np.split(rows, range(size, len(rows), size))
-        for start in range(0, len(chunks), self._workers.count):
-            for values in self._workers.map(
-                self._draw, chunks[start : start + self._workers.count]
-            ):
+        parts = [rows[part] for part in chunks(len(rows), size)]
+        for together in chunks(len(parts), self._workers.count):
+            for values in self._workers.map(self._draw, parts[together]):
                 yield from values.swapaxes(0, 1)
 
     def frame(self) -> pd.DataFrame:

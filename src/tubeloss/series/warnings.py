@@ -1,10 +1,10 @@
 """The forecaster's warning, and how a worker holds it back."""
 
-import inspect
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+
+from tubeloss.data.caller import warn_caller
 
 _HELD: ContextVar[list[str] | None] = ContextVar("held_warnings", default=None)
 
@@ -14,14 +14,11 @@ class ForecastWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    """Give a `ForecastWarning` at the line that called into the package."""
+    """Give a `ForecastWarning`, unless this thread holds them back."""
     if (held := _HELD.get()) is not None:
         held.append(message)
         return
-    frame, level = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__name__", "").startswith("tubeloss."):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, ForecastWarning, stacklevel=level)
+    warn_caller(message, ForecastWarning)
 
 
 @contextmanager

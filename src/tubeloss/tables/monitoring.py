@@ -12,7 +12,7 @@ import pandas as pd
 from tubeloss.calibration.calibrator import Side
 from tubeloss.data.inputs import as_target
 from tubeloss.evaluation import CURVE_LEVELS, Evaluation
-from tubeloss.maths.checks import Floats, is_number
+from tubeloss.maths.checks import Floats, check_tolerance
 from tubeloss.metrics import coverage
 from tubeloss.tables.answers import Answers
 from tubeloss.tables.fitted import Fitted
@@ -59,11 +59,7 @@ class TableMonitoring(TableIntervals):
             The coverage, the width, a verdict, and the data for plots and reports.
         """
         level, answers = self.check_level(confidence_level, side), Answers(self, X)
-        if not (is_number(tolerance) and 0 <= tolerance < level):
-            raise ValueError(
-                "tolerance must be a fraction, 0 or more and under the level, such as 0.02 to "
-                f"accept 88% for 90%; got {tolerance!r}."
-            )
+        tolerance = check_tolerance(tolerance, level)
         fitted, frame, features = self.fitted_, answers.table, answers.features
         values, name = as_target(y, len(frame))
         target = name or fitted.target.name or "y"
@@ -89,7 +85,7 @@ class TableMonitoring(TableIntervals):
             target,
             includes_training_rows=fitted.has_seen(self._hashes(features, values)),
             side=side,
-            tolerance=float(tolerance),
+            tolerance=tolerance,
             groups=groups,
             unused=frame.loc[:, ~is_known & (frame.columns != target)],
             calibrated_by=calibrated_by,

@@ -1,6 +1,5 @@
 """Features of a pair of texts. None depends on which text comes first."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any, Literal
@@ -8,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from tubeloss.data.caller import warn_caller
 from tubeloss.maths.checks import Floats, Ints
 from tubeloss.text.alignment import N_ALIGNMENT_SUMMARIES, align
 from tubeloss.text.encoders import Pretrained, embed, log_progress
@@ -132,4 +132,4 @@ def _warn_of_bad_texts(cells: list[str], texts: list[str], encoder: Any) -> None
         findings.append(f"{too_long:,} distinct texts are too long for the encoder and were cut")
     if findings:
         message = f"{'; '.join(findings)}. Their intervals are less reliable."
-        warnings.warn(message, TextWarning, stacklevel=6)
+        warn_caller(message, TextWarning)

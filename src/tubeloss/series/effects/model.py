@@ -19,7 +19,7 @@ from tubeloss.series.history import History, Query
 from tubeloss.series.panel import Block
 from tubeloss.series.replay import Replay
 from tubeloss.storage.records import stored
-from tubeloss.threads import Workers
+from tubeloss.threads import Workers, chunks
 
 # A prior is as well learned from this many series as from more.
 _PRIOR_SERIES, _REFIT_SERIES = 200, 60
@@ -79,8 +79,7 @@ class Effects:
             future_drivers(query, design.drivers, self.terms.day),
             np.empty(ticks.shape),
         )
-        size = 1 + BLOCK_CELLS // (query.h * len(self.kept))
-        for rows in (slice(start, start + size) for start in range(0, len(ahead), size)):
+        for rows in chunks(len(ahead), 1 + BLOCK_CELLS // (query.h * len(self.kept))):
             regressors = design.regressors(ticks[rows], drivers[rows], centres[series[rows]])
             ahead[rows] = (slopes[series[rows], query.folds[rows], None] @ regressors)[:, 0]
         return past, ahead
