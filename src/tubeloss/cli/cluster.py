@@ -15,7 +15,7 @@ from tubeloss.cli.giveaways import find_giveaways
 from tubeloss.cli.inputs import opened
 from tubeloss.cli.options import Cluster, Request, Roles
 from tubeloss.cli.outputs import check_model_output
-from tubeloss.cli.roles import feature_frame, resolved
+from tubeloss.cli.roles import feature_frame, resolved, time_col
 from tubeloss.cli.source import Source
 from tubeloss.cli.terminal import note, progress
 from tubeloss.data.columns import Column
@@ -82,7 +82,7 @@ def run_fit_on(cluster: Cluster, model: Any, source: Source, roles: Roles, outpu
                 sample_weight=roles.weight,
                 groups=roles.group,
                 calibrate_by=roles.by,
-                time_col=roles.time,
+                time_col=time_col(roles),
             )
     giveaways = find_giveaways(peeked[roles.features], peeked[roles.target])
     save_and_describe(fitted, roles, conventions.to_remember(), giveaways, output)

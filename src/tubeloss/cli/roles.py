@@ -39,11 +39,12 @@ def resolved(roles: Roles, names: list[str]) -> Roles:
     features = [name for name in dict.fromkeys(chosen or others) if name not in dropped]
     if not features:
         raise ValueError("No column is left to learn from.")
-    time = (
-        roles.time if roles.time == "auto" else None if roles.time == "none" else find(roles.time)
-    )
-    if time not in (None, "auto", *features):
-        raise ValueError(f"--time {time} must be among the columns that are learned from.")
+    time = None if roles.time == "none" else roles.time
+    if time and time != "auto":
+        parts = listed_names(time, names)
+        time = ",".join(parts)
+        if not set(parts) <= set(features):
+            raise ValueError(f"--time {time} must be among the columns that are learned from.")
     left_out = [] if pair else [name for name in names if name not in {target, *features}]
     return Roles(
         target,
@@ -67,13 +68,25 @@ def listed_names(entry: str, names: list[str]) -> list[str]:
         return [find_name(part.strip(), names) for part in entry.split(",")]
 
 
+def time_col(roles: Roles) -> str | list[str] | None:
+    """Return --time as `fit` takes it."""
+    if roles.time is None or roles.time == "auto" or roles.time in roles.features:
+        return roles.time
+    return roles.time.split(",")
+
+
 def feature_frame(reader: Reader, roles: Roles) -> pd.DataFrame:
     if roles.text_pair:
         return pd.DataFrame({name: reader.verbatim(name) for name in roles.features})
     headers = dict(zip(reader.names, reader.cells.headers, strict=True))
 
+    time = time_col(roles)
+    parts = time if isinstance(time, list) else []
+
     def read(name: str) -> pd.Series:
-        if name in roles.categorical:
+        if name == time != "auto" and reader.holds_times(name):
+            return reader.dates(name)
+        if name in roles.categorical or name in parts:  # `fit` reads March as 3.
             return reader.labels(name, [])
         # An unnamed column that never repeats numbers the rows, and tells how they were sorted.
         if not headers[name].strip() and reader.cells.series(name).is_unique:
@@ -90,7 +103,7 @@ def feature_frame(reader: Reader, roles: Roles) -> pd.DataFrame:
 
 
 def fit_arguments(reader: Reader, roles: Roles, X: pd.DataFrame, y: pd.Series) -> dict[str, Any]:
-    arguments: dict[str, Any] = {"time_col": roles.time}
+    arguments: dict[str, Any] = {"time_col": time_col(roles)}
     if roles.by:
         only_by = roles._replace(features=[roles.by], text_pair=None)
         arguments["calibrate_by"] = (

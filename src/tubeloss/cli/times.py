@@ -1,12 +1,18 @@
-"""A series' times, from a column of a file."""
+"""A series' times, from one column of a file or from several."""
 
+import numpy as np
 import pandas as pd
 
 from tubeloss.cli.roles import listed_names
-from tubeloss.data.times import ISO_DATE
-from tubeloss.files.dates import gappiness
+from tubeloss.data.date_parts import part_name, part_numbers
+from tubeloss.data.periods import in_century, last_year_for, starts_of
+from tubeloss.data.times import ISO_DATE, parse_times
+from tubeloss.files.date_columns import WHOLE_NUMBER
 from tubeloss.files.numbers import matches
-from tubeloss.files.values import Reader
+from tubeloss.files.values import Reader, refuse_cells
+from tubeloss.maths.checks import first_few
+
+_CLOCK = r"^(\d\d?)(?::([0-5]\d)(?::([0-5]\d))?)?$"
 
 
 def time_columns(reader: Reader, name: str) -> list[str]:
@@ -15,21 +21,78 @@ def time_columns(reader: Reader, name: str) -> list[str]:
 
 
 def times_in(reader: Reader, name: str, after: pd.Series | None = None) -> pd.Series:
-    """Where days and months could be swapped, take the reading that gives a regular series."""
-    name, *further = time_columns(reader, name)
-    if further:
-        parts = {part: reader.numbers(part) for part in [name, *further]}
-        return pd.to_datetime(pd.DataFrame({"day": 1, **parts}))
-    cells = reader.cells.series(name)
-    if len(cells) == 0:
-        raise ValueError("The table has a header but no rows.")
-    if not reader.cells.is_text(name):
-        return cells
-    text, has_format = cells.str.strip(), reader.conventions.given_date_format is not None
-    if not has_format and matches(text, r"-?\d+(\.0*)?").mean() > 0.5:
-        return reader.numbers(name)
-    if not has_format and matches(text, ISO_DATE.pattern).all():
-        return text.astype(object)  # The forecaster parses these itself, with their offsets.
+    """Return whole numbers or dates, in the reading that gives a regular series.
 
-    earlier = [] if after is None else [pd.to_datetime(after)]
-    return reader.dates(name, cost=lambda reading: gappiness(pd.concat([*earlier, reading])))
+    ``after`` holds the times of the history that this file goes on from.
+    """
+    names = time_columns(reader, name)
+    if len(reader.cells) == 0:
+        raise ValueError("The table has a header but no rows.")
+    counts_steps = after is not None and after.dtype.kind in "iuf"
+    history = None if after is None or counts_steps else parse_times(pd.Series(after)).dropna()
+    if len(names) == 1:
+        return _from_column(reader, names[0], history, counts_steps)
+    days = [each for each in names if reader.has_stored_dates(each) or reader.shows_dates(each)]
+    if len(names) == 2 and len(days) == 1:
+        clock = next(each for each in names if each not in days)
+        day = reader.dates(
+            days[0], is_series=True, after=None if history is None else history.dt.normalize()
+        )
+        return (day + _time_of_day(reader, clock)).rename(name)
+    return _from_parts(reader, names, history).rename(name)
+
+
+def _from_column(
+    reader: Reader, name: str, history: pd.Series | None, counts_steps: bool
+) -> pd.Series:
+    if reader.has_stored_dates(name):
+        return reader.dates(name)
+    text = reader.text(name)
+    if not reader.conventions.given_date_format and matches(text, ISO_DATE.pattern).all():
+        return text.astype(object)  # The forecaster parses these itself, with their offsets.
+    are_whole = matches(text, WHOLE_NUMBER).sum() > text.count() / 2
+    if are_whole and history is None and (counts_steps or not reader.holds_times(name)):
+        return reader.numbers(name)
+    return reader.dates(name, is_series=True, after=history)
+
+
+def _time_of_day(reader: Reader, name: str) -> pd.Series:
+    text = reader.text(name)
+    is_hour = getattr(part_name(name), "unit", "") == "hour"
+    fields = (
+        text.astype(object).str.extract(_CLOCK if is_hour else f"(?=.*:){_CLOCK}").astype(float)
+    )
+    refuse_cells(
+        name,
+        text,
+        text.notna() & ~(fields[0] <= 24),
+        "times of day such as 14:30, or be named hour",
+    )
+    return pd.to_timedelta(fields[0] * 3600 + fields[[1, 2]].fillna(0) @ [60, 1], unit="s")
+
+
+def _from_parts(reader: Reader, names: list[str], history: pd.Series | None) -> pd.Series:
+    cells = pd.DataFrame({name: reader.text(name) for name in names})
+    units = reader.conventions.time_units(cells)
+    if "year" not in units:
+        raise ValueError(f"--time {','.join(names)} lacks a column with the year.")
+    numbers = pd.DataFrame(index=cells.index)
+    for unit, (name, text) in zip(units, cells.items(), strict=True):
+        numbers[unit] = part_numbers(text, unit)
+        refuse_cells(name, text, text.notna() & numbers[unit].isna(), f"the {unit}")
+    parts = {unit: numbers[unit].to_numpy() for unit in units}
+    years = parts["year"]
+    last_year = last_year_for(years, history)
+    parts["year"] = np.where(years < 100, in_century(years, last_year), years)
+    times = pd.Series(starts_of(parts), numbers.index)
+    if len(bad := numbers[times.isna() & numbers.notna().all(axis=1)]):
+        rows = (
+            f"{row} ({', '.join(f'{unit} {number:g}' for unit, number in cells.items())})"
+            for row, cells in bad[:10].iterrows()
+        )
+        weeks = " Weeks are ISO weeks, and most years have 52." * ("week" in units)
+        raise ValueError(
+            f"Some times in {' and '.join(map(repr, names))} do not exist: see rows "
+            f"{first_few(rows, 3)}.{weeks}"
+        )
+    return times

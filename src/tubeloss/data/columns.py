@@ -11,8 +11,9 @@ import pandas as pd
 from pandas.api.types import infer_dtype
 
 from tubeloss.caching import cached_property
+from tubeloss.data.date_parts import part_numbers
 from tubeloss.data.labels import Spellings, labels_of, tidy_labels
-from tubeloss.data.times import ISO_DATE, on_wall_clock, parse_times, zone_name
+from tubeloss.data.times import are_times, on_wall_clock, parse_times, zone_name
 from tubeloss.maths.checks import Floats, first_few
 from tubeloss.storage.records import require, stored
 
@@ -41,10 +42,12 @@ class Column:
     zone: str = "UTC"
     # The code of every label that is not among the levels.
     unseen_code: float = np.nan
+    # For a number that is part of the time, its unit. Then March is 3, and Q2 is 2.
+    unit: str = ""
 
     @classmethod
-    def infer(cls, name: str, cells: pd.Series) -> "Column":
-        kind = _kind_of(name, cells)
+    def infer(cls, name: str, cells: pd.Series, unit: str = "") -> "Column":
+        kind = "number" if unit else _kind_of(name, cells)
         if kind == "unused":
             return cls(name, kind)
         if kind == "category":
@@ -57,13 +60,14 @@ class Column:
             )
         zone = (kind == "date" and zone_name(pd.DatetimeIndex(parse_times(cells)))) or "UTC"
         sample = cells.iloc[:: 1 + len(cells) // _SAMPLE_ROWS]
-        values = cls(name, kind, zone=zone).measure(sample)[0]
+        column = cls(name, kind, zone=zone, unit=unit)
+        values = column.measure(sample)[0]
         values = np.unique(values[np.isfinite(values)])
         if len(values) == 0:
-            return cls(name, kind, zone=zone)
+            return column
         centre = values[len(values) // 2]
         spread = np.median(np.abs(values - centre)) or 1.0
-        return cls(name, kind, float(centre), float(spread), zone=zone)
+        return replace(column, centre=float(centre), spread=float(spread))
 
     def are_whole(self, encoded: Floats) -> bool:
         """Say whether encoded values stand for whole numbers, as far as their precision tells."""
@@ -110,7 +114,9 @@ class Column:
             bad &= cells.astype(str).str.strip().to_numpy() != ""
         if bad.any():
             rows = first_few(f"{row} ({cell})" for row, cell in cells[bad].items())
-            raise ValueError(f"Column {self.name!r} must hold {self.kind}s, but see rows {rows}.")
+            raise ValueError(
+                f"Column {self.name!r} must hold {self.unit or self.kind}s, but see rows {rows}."
+            )
         if self.kind == "number":
             return [_floats(parsed)]
         if self.kind == "duration":
@@ -118,6 +124,8 @@ class Column:
         return _calendar(parsed.to_numpy())
 
     def _parse(self, cells: pd.Series) -> pd.Series:
+        if self.unit:
+            return pd.Series(part_numbers(cells, self.unit), cells.index)
         if self.kind == "number":
             numbers = pd.to_numeric(cells.astype(object), errors="coerce")
             if numbers.hasnans:
@@ -144,8 +152,7 @@ def _kind_of(name: str, cells: pd.Series) -> Kind:
     inferred = infer_dtype(cells, skipna=True)
     if inferred == "complex":
         raise ValueError(f"Complex data not supported: see column {name!r}.")
-    is_like_a_date = inferred == "string" and ISO_DATE.fullmatch(cells.iloc[present.argmax()])
-    if is_like_a_date and parse_times(cells).count() == present.sum():
+    if inferred == "string" and are_times(cells[present]):
         return "date"
     if inferred.startswith("mixed") and all(isinstance(c, Real | Decimal) for c in cells[present]):
         return "number"

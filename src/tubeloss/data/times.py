@@ -4,28 +4,99 @@ import re
 from datetime import tzinfo
 from zoneinfo import ZoneInfo
 
+import numpy as np
 import pandas as pd
+
+from tubeloss.data.date_formats import formats_of, is_plain
+from tubeloss.data.periods import (
+    USUAL_LAST_YEAR,
+    has_short_year,
+    in_century,
+    is_period_format,
+    parse_periods,
+)
 
 ISO = "ISO8601"
 ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?")
+_ISO_MONTH = re.compile(r"(?:19|20)(\d\d)-(\d\d)")
 # A time of day, and then its offset from UTC.
-WITH_OFFSET = r"^(.*:[\d.]+) ?(Z|UTC|[-+]\d\d(?::?\d\d)?)$"
+_WITH_OFFSET = r"^(.*:[\d.]+(?: ?[AP]M)?) ?(Z|UTC|[-+]\d\d(?::?\d\d)?)$"
+_MOST_SPELLINGS = 4
 
 
-def parse_times(cells: pd.Series, form: str = ISO) -> pd.Series:
+def parse_times(cells: pd.Series, form: str = ISO, last_year: int = USUAL_LAST_YEAR) -> pd.Series:
     """Return timestamps, with NaT where a cell is empty or does not fit the format.
 
-    Times keep their zone or offset. Text with several offsets names no zone, and goes to UTC.
+    `ISO` also takes periods that have only one reading, such as 2023Q1 and Jan 2023. Two-digit
+    years fall in the century that ends with ``last_year``. Times keep their zone or offset. Text
+    with several offsets names no zone, and goes to UTC.
     """
     if isinstance(cells.dtype, pd.PeriodDtype):
         return cells.dt.to_timestamp()
     if cells.dtype.kind == "M":
         return pd.Series(pd.DatetimeIndex(cells), cells.index, name=cells.name)
     codes, distinct = pd.factorize(cells)
-    text = pd.Series(distinct.to_numpy(object)).map(str).astype(object)
-    is_mixed = text.str.extract(WITH_OFFSET)[1].nunique(dropna=False) > 1
-    times = pd.to_datetime(text, format=form, errors="coerce", utc=is_mixed)
+    text = pd.Series(list(map(str, distinct.to_numpy(object))), dtype=object)
+    if is_period_format(form):
+        times = parse_periods(text, form, last_year)
+    else:
+        is_mixed = text.str.extract(_WITH_OFFSET)[1].nunique(dropna=False) > 1
+        times = pd.to_datetime(text, format=form, errors="coerce", utc=is_mixed)
+        if has_short_year(form):
+            times = _in_century(times, last_year)
+        elif form == ISO and times.hasnans and times.dt.tz is None:
+            times = _with_plain_periods(times, text)
     return pd.Series(times.array.take(codes, allow_fill=True), cells.index, name=cells.name)
+
+
+def are_times(text: pd.Series) -> bool:
+    """Say whether all these texts are dates or periods that need no format to be given."""
+    first = text.iloc[0]
+    is_like_one = ISO_DATE.fullmatch(first) or _ISO_MONTH.fullmatch(first) or _plain_formats(first)
+    return bool(is_like_one) and not parse_times(text).hasnans and not are_seasons(text)
+
+
+def are_seasons(text: pd.Series) -> bool:
+    """Say whether each text names a year and the next, as 2009-10 and 2010-11 do."""
+    matches = map(_ISO_MONTH.fullmatch, text)
+    return all(match and int(match[1]) + 1 == int(match[2]) for match in matches)
+
+
+def as_local_days(times: pd.Series, cells: pd.Series) -> pd.Series:
+    """Drop the offsets of days at one local time, if they change with the season.
+
+    Such days are regular only locally. ``cells`` are the texts that ``times`` were read from.
+    """
+    if cells.dtype.kind == "M" or str(times.dt.tz) != "UTC":
+        return times
+    offsets = cells.astype(str).str.extract(_WITH_OFFSET)[1].str.replace("UTC", "Z")
+    if offsets.hasnans or offsets.nunique() < 2:
+        return times
+    ahead = {text: pd.Timestamp(f"2000-01-01 00:00{text}").utcoffset() for text in set(offsets)}
+    local = times.dt.tz_localize(None) + pd.to_timedelta(offsets.astype(object).map(ahead))
+    return local if (local - local.dt.normalize()).nunique() == 1 else times
+
+
+def _plain_formats(text: str) -> list[str]:
+    return list(filter(is_plain, formats_of(text)))
+
+
+def _with_plain_periods(times: pd.Series, text: pd.Series) -> pd.Series:
+    left = text[times.isna()].str.strip()
+    for _ in range(_MOST_SPELLINGS):
+        for form in _plain_formats(left.iloc[0]) if len(left) else []:
+            found = parse_periods(left, form).dropna()
+            times, left = times.dt.as_unit("us").fillna(found), left.drop(found.index)
+        left = left[1:] if len(left) and not _plain_formats(left.iloc[0]) else left
+    return times
+
+
+def _in_century(times: pd.Series, last_year: int) -> pd.Series:
+    years = times.dt.year.to_numpy(float)
+    shifts = np.nan_to_num(in_century(years, last_year) - years)
+    for shift in np.unique(shifts[shifts != 0]):
+        times = times.mask(shifts == shift, times + pd.DateOffset(years=int(shift)))
+    return times
 
 
 def zone_name(times: pd.DatetimeIndex) -> str | None:

@@ -7,6 +7,7 @@ from typing import Any
 import dask
 import dask.dataframe as dd
 import pandas as pd
+from distributed import Client
 from sklearn.base import clone
 
 from tubeloss.calibration.limits import resolve_limits
@@ -16,10 +17,18 @@ from tubeloss.data.rows import new_seed
 from tubeloss.data.sample import Labelled, Sample
 from tubeloss.data.schema import Schema, require_columns
 from tubeloss.data.spare import SpareRows, has_near_copies
+from tubeloss.data.timeline import TimeColumn, Timeline
 from tubeloss.distributed.cluster import connected
 from tubeloss.distributed.originals import original_kinds, restored
 from tubeloss.distributed.shards import ClusterRows, Table
-from tubeloss.distributed.survey import Layout, TableCounts, count_table, gather_sample, plan_draw
+from tubeloss.distributed.survey import (
+    Layout,
+    TableCounts,
+    count_table,
+    gather_sample,
+    latest_dates,
+    plan_draw,
+)
 from tubeloss.maths.checks import Ints
 from tubeloss.tables.fitted import Fitted
 from tubeloss.tables.regressor import TubeRegressor
@@ -36,16 +45,18 @@ def fit(
     sample_weight: str | None = None,
     groups: str | None = None,
     calibrate_by: str | None = None,
-    time_col: str | None = "auto",
+    time_col: TimeColumn = "auto",
 ) -> TubeRegressor:
     """Fit a copy of ``estimator`` on the current Dask cluster, and return it as a local model.
 
     Parameters
     ----------
     frame : Dask data frame
-        It is computed twice, and once more for each shard. Persist it first if that is costly.
-    target, sample_weight, groups, calibrate_by, time_col : str
+        It is computed several times. Persist it first if that is costly.
+    target, sample_weight, groups, calibrate_by : str
         Names of columns, with the meanings that they have in `TubeRegressor.fit`.
+    time_col : str, list of str, "auto" or None
+        As in `TubeRegressor.fit`.
     features : list of str, optional
         By default, all columns but the target, the weights and the groups.
 
@@ -79,8 +90,8 @@ def fit(
             drawn.get(name) for name in (target, sample_weight, groups, calibrate_by)
         )
         model.fit(drawn[layout.features], y, weight, group, by, time_col)
-    local: TubeRegressor = clone(estimator)
-    local.fitted_ = model.for_all_rows()
+        local: TubeRegressor = clone(estimator)
+        local.fitted_ = model.for_all_rows(client, partitions, layout)
     return local
 
 
@@ -100,12 +111,13 @@ class _OnCluster(TubeRegressor):
     table: Table
     totals: TableCounts
 
-    def for_all_rows(self) -> Fitted:
+    def for_all_rows(self, client: Client, partitions: list[Any], layout: Layout) -> Fitted:
         fitted, totals = self.fitted_, self.totals
         forward = fitted.forward
-        if forward and forward.column in totals.latest:
-            column = next(c for c in fitted.schema.used if c.name == forward.column)
-            forward = forward.ending_with(column, pd.Series(totals.latest[column.name]))
+        if forward and fitted.n_rows < totals.rows:  # The sample may lack the last rows.
+            timeline = Timeline.of(fitted.schema, forward.column, forward.calendar)
+            latest = latest_dates(client, partitions, layout, timeline)
+            forward = forward.ending_with(timeline.column, latest)
         return replace(
             fitted,
             target=replace(fitted.target, lowest=totals.lowest),

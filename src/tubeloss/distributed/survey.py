@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import dask
@@ -12,6 +13,7 @@ from distributed import Client
 from tubeloss.data.inputs import as_fold_groups, as_frame, as_target, as_weights
 from tubeloss.data.labels import labels_of
 from tubeloss.data.sample import CALIBRATION_GROUP_ROWS
+from tubeloss.data.timeline import Timeline
 from tubeloss.distributed.cluster import results
 from tubeloss.learners.plans import LARGE_TABLE
 from tubeloss.maths.checks import Floats, Ints, Mask
@@ -58,7 +60,6 @@ class TableCounts(NamedTuple):
     rows: int
     lowest: float
     labels: dict[str, Counter[str | None]]
-    latest: dict[str, list[Any]]
 
 
 @dataclass(frozen=True)
@@ -91,17 +92,14 @@ class Draw:
 def count_table(client: Client, partitions: list[Any], layout: Layout) -> TableCounts:
     tasks = [dask.delayed(_count)(partition, layout) for partition in partitions]
     labels: dict[str, Counter[str | None]] = {}
-    latest: dict[str, list[Any]] = {}
     counted: list[TableCounts] = results(client, client.compute(tasks))
     for totals in counted:
         for name, counts in totals.labels.items():
             labels.setdefault(name, Counter()).update(counts)
-        for name, times in totals.latest.items():
-            latest.setdefault(name, []).extend(times)
     rows, lowest = sum(c.rows for c in counted), min(c.lowest for c in counted)
     if rows == 0:
         raise ValueError(f"The target {layout.target!r} or its table has no rows.")
-    return TableCounts(rows, lowest, labels, latest)
+    return TableCounts(rows, lowest, labels)
 
 
 def plan_draw(totals: TableCounts, layout: Layout, seed: int) -> Draw:
@@ -124,6 +122,25 @@ def gather_sample(
     return sample.astype(dict.fromkeys(categories, "category")).reset_index(drop=True)
 
 
+def latest_dates(
+    client: Client, partitions: list[Any], layout: Layout, timeline: Timeline
+) -> pd.Series:
+    """Return the latest time in each partition."""
+    tasks = [
+        dask.delayed(partial(_latest, layout=layout, timeline=timeline))(part)
+        for part in partitions
+    ]
+    return pd.Series(np.array(results(client, client.compute(tasks)))).pipe(
+        pd.to_datetime, unit="s"
+    )
+
+
+def _latest(partition: pd.DataFrame, layout: Layout, timeline: Timeline) -> float:
+    """Return seconds since 1970 on the model's wall clock, or NaN."""
+    dates = timeline.dates(layout.check(partition).frame)
+    return float(pd.Series(timeline.column.measure(dates)[0]).max()) if len(dates) else np.nan
+
+
 def group_keys(cells: pd.Series) -> Ints:
     """Hash the labels, which are the same in every partition, whatever its type or categories."""
     codes, labels = labels_of(cells)
@@ -132,14 +149,12 @@ def group_keys(cells: pd.Series) -> Ints:
 
 def _count(partition: pd.DataFrame, layout: Layout) -> TableCounts:
     frame, y, _ = layout.check(partition)
-    labels, latest = {}, {}
+    labels = {}
     for name, cells in frame.items() if len(frame) else []:
         if (cells.dtype.kind in "OU" or name == layout.by) and cells.nunique() <= _MOST_LABELS:
             codes, found = labels_of(cells)
             labels[name] = Counter(dict(zip([None, *found], np.bincount(codes + 1), strict=True)))
-        if cells.dtype.kind == "M" and cells.notna().any():
-            latest[name] = [cells.max()]
-    return TableCounts(len(y), y.min(initial=np.inf), labels, latest)
+    return TableCounts(len(y), y.min(initial=np.inf), labels)
 
 
 def _drawn(partition: pd.DataFrame, number: int, layout: Layout, draw: Draw) -> pd.DataFrame:

@@ -9,9 +9,19 @@ import pandas as pd
 import pyarrow as pa
 
 from tubeloss.caching import cached_property
+from tubeloss.data.date_parts import units_of_parts
+from tubeloss.data.labels import labels_of
+from tubeloss.data.periods import USUAL_LAST_YEAR, has_short_year
 from tubeloss.data.times import ISO, parse_times
-from tubeloss.files.cells import MISSING, Cells, is_text
-from tubeloss.files.dates import Cost, likely_formats, order_of
+from tubeloss.files.cells import MISSING, Cells, find_name, is_text
+from tubeloss.files.dates import (
+    Reading,
+    best_readings,
+    candidate_formats,
+    distinct,
+    only_reading,
+    read_as_before,
+)
 from tubeloss.files.numbers import decimal_evidence
 from tubeloss.files.tables import Table
 
@@ -31,6 +41,9 @@ class Conventions:
     in_training: dict[str, Any] = field(default_factory=dict)
     _decimals: dict[str, str] = field(default_factory=dict)
     _date_formats: dict[str, str] = field(default_factory=dict)
+    # Where the century of a column's two-digit years ends.
+    _last_years: dict[str, int] = field(default_factory=dict)
+    _time_units: dict[str, list[str]] = field(default_factory=dict)
 
     def to_remember(self) -> dict[str, Any]:
         """Return what a model keeps of its training file, as ``in_training``."""
@@ -38,6 +51,8 @@ class Conventions:
             "delimiter": self.table.delimiter,
             "decimal": vars(self).get("decimal"),
             "date_formats": self._date_formats,
+            "last_years": self._last_years,
+            "time_units": self._time_units,
             "na": self.na,
         }
 
@@ -48,7 +63,8 @@ class Conventions:
         return self.na.get(EVERY_COLUMN, []) + self.na.get(name, [])
 
     def text(self, cells: Cells, name: str) -> pd.Series:
-        text = cells.series(name).str.strip()
+        """Return a column as text, also where a sheet or a Parquet file holds numbers."""
+        text = cells.series(name).str.strip() if cells.is_text(name) else _printed(cells, name)
         return text.mask(text.isin(self.missing(name)))
 
     @cached_property
@@ -88,50 +104,71 @@ class Conventions:
             self._decimals[name] = own if is_plain and not self.given_decimal else self.decimal
         return self._decimals[name]
 
-    def date_format(self, name: str, text: pd.Series, cost: Cost) -> str:
-        """Where both day first and month first fit, a far lower ``cost`` of ``text`` decides."""
-        present = text.dropna()
-        if name not in self._date_formats and len(present):
-            self._date_formats[name] = self._choose_date_format(name, present, cost)
-        return self._date_formats.get(name, ISO)
+    def dates(
+        self, name: str, text: pd.Series, is_series: bool = False, after: pd.Series | None = None
+    ) -> pd.Series:
+        """Return timestamps, with NaT where a cell does not fit the column's format.
 
-    def _choose_date_format(self, name: str, text: pd.Series, cost: Cost) -> str:
-        forms = likely_formats(text.iloc[0])
-        trained = self.in_training.get("date_formats", {}).get(name)
-        if self.given_date_format:
-            fits = parse_times(text.iloc[:1], self.given_date_format).count()
-            return self.given_date_format if fits or forms != [ISO] else ISO
-        if trained and trained not in forms and parse_times(text, trained).notna().all():
-            return str(trained)
-        forms = self._fitting_best(name, forms)
-        if len(forms) == 1:
-            return forms[0]
-        for form in forms:
-            if trained and order_of(form) == order_of(trained):
-                message = f"The dates in {name!r} are read as {form}, as in training."
+        The times of a series should be regular, and go on from those that they come ``after``.
+        """
+        if name not in self._date_formats and len(texts := distinct(text)):
+            form, last_year, _ = self._choose_reading(name, texts, is_series, after)
+            if after is None and has_short_year(self._trained("date_formats", name) or ""):
+                last_year = self._trained("last_years", name) or USUAL_LAST_YEAR
+            self._date_formats[name], self._last_years[name] = form, last_year
+        form = self._date_formats.get(name, ISO)
+        return parse_times(text, form, self._last_years.get(name, USUAL_LAST_YEAR))
+
+    def has_date_format(self, name: str) -> bool:
+        """Say whether this column has been read as dates, in this file or in training."""
+        return bool(name in self._date_formats or self._trained("date_formats", name))
+
+    def time_units(self, columns: pd.DataFrame) -> list[str]:
+        """Return the unit of each of the columns that make up a time, such as year and month."""
+        name = ",".join(columns)
+        if name not in self._time_units:
+            self._time_units[name] = self._trained("time_units", name) or units_of_parts(columns)
+        return self._time_units[name]
+
+    def _trained(self, what: str, name: str) -> Any:
+        by_name = self.in_training.get(what, {})
+        try:
+            return by_name[find_name(name, list(by_name))]
+        except ValueError:
+            return None
+
+    def _choose_reading(
+        self, name: str, text: pd.Series, is_series: bool, after: pd.Series | None
+    ) -> Reading:
+        trained = self._trained("date_formats", name)
+        forms = candidate_formats(text, self.given_date_format, trained)
+        if len(forms) > 1:
+            text = self._whole_column(name, text)
+        readings = [Reading.of(text, form, after) for form in forms]
+        best = best_readings(readings, is_series, after)
+        if trained and (alike := read_as_before(readings, trained)):
+            if "%d" in trained and [each.times.equals(alike.times) for each in best] != [True]:
+                message = f"The dates in {name!r} are read as {alike.form}, as in training."
                 warnings.warn(message, stacklevel=1)
-                return form
-        costs = [cost(parse_times(text, form)) for form in forms]
-        if not 2 * min(costs) < sorted(costs)[1]:
-            raise ValueError(
-                f"The dates in column {name!r} can be read in more than one order. "
-                f"Choose with --date-format {' or '.join(map(repr, forms))}."
-            )
-        return forms[np.argmin(costs)]
+            return alike
+        return only_reading(name, text, best, is_given=forms == [self.given_date_format])
 
-    def _fitting_best(self, name: str, forms: list[str]) -> list[str]:
-        """Return the formats that fit the most cells, or one if the choice does not matter."""
-        differ = unreadable = False
-        for cells in self.table.batches() if forms[1:] else []:
-            text = self.text(cells, name)
-            readings = {form: parse_times(text, form) for form in forms}
-            most = max(dates.count() for dates in readings.values())
-            forms = [form for form in forms if readings[form].count() == most]
-            if len(forms) == 1:
-                break
-            differ |= not all(readings[form].equals(readings[forms[0]]) for form in forms)
-            unreadable |= most < text.count()  # Those cells are refused by row, afterwards.
-        return forms if differ and not unreadable else forms[:1]
+    def _whole_column(self, name: str, text: pd.Series) -> pd.Series:
+        """One batch may leave open what a later one settles."""
+        batches = self.table.batches() if name in self.table.names else []
+        return distinct(pd.concat([text, *(distinct(self.text(cells, name)) for cells in batches)]))
+
+
+def _printed(cells: Cells, name: str) -> pd.Series:
+    values = cells.series(name)
+    # A sum such as 2023 + 10 / 100 is a little off.
+    codes, labels = labels_of(values.round(8) if values.dtype == float else values)
+    if values.dtype == np.float32:
+        labels = [str(np.float32(label)).removesuffix(".0") for label in labels]
+    text = pa.array([label.strip() for label in labels], pa.string()).take(
+        pa.array(codes, mask=codes < 0)
+    )
+    return pd.Series(pd.arrays.ArrowExtensionArray(text), cells.rows, name=name)
 
 
 def _some_text(cells: Cells) -> pd.Series:

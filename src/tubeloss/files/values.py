@@ -3,16 +3,19 @@
 import shlex
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pandas.api.types import infer_dtype
 
 from tubeloss.data.columns import TRUTH, Column
 from tubeloss.data.labels import Spellings, tidy_labels
-from tubeloss.data.times import parse_times
+from tubeloss.data.periods import units_of
+from tubeloss.data.times import as_local_days, parse_times
 from tubeloss.files.cells import Cells, find_name
 from tubeloss.files.conventions import Conventions
-from tubeloss.files.dates import LIKE_A_DATE, Cost, order_of, unless_regular
+from tubeloss.files.date_columns import WHOLE_NUMBER, are_plainly_dates, are_step_numbers
+from tubeloss.files.dates import MOSTLY, distinct, fitting_formats, likely_formats
 from tubeloss.files.numbers import (
     NO_NUMBER,
     bare,
@@ -24,7 +27,6 @@ from tubeloss.files.numbers import (
 from tubeloss.maths.checks import first_few
 
 _NINES = [99, 999, 9999, 99999, 999999]
-_MOSTLY = 0.8
 _FEW_LABELS = 32
 _EVIDENCE_ROWS = 2000
 
@@ -50,43 +52,35 @@ class Reader:
 
     def infer(self, name: str) -> pd.Series:
         """Return a training column as what most of its cells are."""
+        if self.shows_dates(name):
+            return self.dates(name)
         if not self.cells.is_text(name):
             is_category = pa.types.is_dictionary(self.cells.table[name].type)
             return self.labels(name, []) if is_category else self._stored(name)
         sample = self._sample(name)
-        given = self.conventions.given_date_format
-        # A year alone would fit any column of four digits.
-        if (
-            given
-            and "m" in order_of(given)
-            and parse_times(sample, given).notna().mean() >= _MOSTLY
-        ):
-            return self.dates(name)
         if self._holds_codes(name, sample):
             return self.labels(name, [])
         if plain_floats(sample) is not None or sample.str.lower().isin(list(TRUTH)).all():
             return self.numbers(name)
         sample = bare(sample[~sample.str.lower().isin(NO_NUMBER)])
         is_number = matches(sample, f"{number_pattern('.')}|{number_pattern(',')}")
-        if len(sample) == 0 or is_number.mean() >= _MOSTLY:
+        if len(sample) == 0 or is_number.mean() >= MOSTLY:
             # Leading zeros mark codes, such as postcodes, which are labels.
             is_code = matches(sample, r"0\d\d+").any() and not is_number.all()
             return self.labels(name, []) if is_code else self.numbers(name)
-        if matches(sample, LIKE_A_DATE).mean() >= _MOSTLY:
-            return self.dates(name)
         return self.labels(name, [])
 
     def like(self, column: Column) -> pd.Series:
         """Return the column that a model needs, with the type that it had in training."""
         name = self.find(column.name)
-        if column.kind == "category":
+        if column.kind == "category" or column.unit:
             return self.labels(name, column.levels)
-        if not self.cells.is_text(name):
-            return self._stored(name)
         if column.kind == "date":
             return self.dates(name)
+        if not self.cells.is_text(name):
+            return self._stored(name)
         if column.kind == "duration":  # A time of day often comes without its seconds.
-            text = self._text(name)
+            text = self.text(name)
             return text.mask(matches(text, r"\d\d?:\d\d"), text + ":00")
         return self.verbatim(name) if column.kind == "text" else self.numbers(name)
 
@@ -101,11 +95,33 @@ class Reader:
         spelled = pd.Series(codes, dtype=object).str.replace(",", ".")
         return values.mask(values.isin(pd.to_numeric(spelled, errors="coerce").dropna()))
 
-    def dates(self, name: str, cost: Cost = unless_regular) -> pd.Series:
-        text = self._text(name)
-        dates = parse_times(text, self.conventions.date_format(name, text, cost))
-        _refuse(name, text, text.notna() & dates.isna(), "dates (see --date-format)")
-        return dates
+    def dates(
+        self, name: str, is_series: bool = False, after: pd.Series | None = None
+    ) -> pd.Series:
+        """Return dates, and periods as their first days. See `Conventions.dates` for the rest."""
+        if self.has_stored_dates(name):
+            return parse_times(self._stored(name))
+        text = self.text(name)
+        dates = self.conventions.dates(name, text, is_series, after)
+        refuse_cells(name, text, text.notna() & dates.isna(), "dates (see --date-format)")
+        return as_local_days(dates, text) if is_series else dates
+
+    def has_stored_dates(self, name: str) -> bool:
+        """Say whether the file itself has a type for them, as a sheet or a Parquet file can."""
+        kind = self.cells.table[name].type
+        return pa.types.is_timestamp(kind) or pa.types.is_date(kind) or "pandas.period" in str(kind)
+
+    def holds_times(self, name: str) -> bool:
+        """Say whether the column that --time names holds dates, and not plain steps or years."""
+        if self.has_stored_dates(name) or self.conventions.has_date_format(name):
+            return True
+        text = distinct(self.text(name))
+        if len(text) == 0 or text.str.fullmatch(WHOLE_NUMBER).mean() <= 0.5:
+            return bool(
+                fitting_formats(text, likely_formats(text)) or self.conventions.given_date_format
+            )
+        given = self.conventions.given_date_format
+        return bool(given and fitting_formats(text, [given])) or not are_step_numbers(text)
 
     def verbatim(self, name: str) -> pd.Series:
         """Return names or texts as they were typed. Only an empty one is missing: NA is a name."""
@@ -124,16 +140,34 @@ class Reader:
         text = text.dropna() if text.hasnans else text
         text = text.iloc[:: 1 + len(text) // _EVIDENCE_ROWS].str.strip()
         sample = text[~text.isin(self.conventions.missing(name))]
-        return sample if len(sample) else self._text(name).dropna().iloc[:_EVIDENCE_ROWS]
+        return sample if len(sample) else self.text(name).dropna().iloc[:_EVIDENCE_ROWS]
+
+    def shows_dates(self, name: str) -> bool:
+        """Say whether texts or numbers are plainly dates, even if no option names the column."""
+        kind = self.cells.table[name].type
+        if self.cells.is_text(name):
+            sample = self._sample(name)
+        elif (
+            pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_dictionary(kind)
+        ):
+            step = 1 + len(self.cells) // _EVIDENCE_ROWS
+            rows = np.arange(0, len(self.cells), step)
+            some = Cells(self.cells.table.select([name]).take(rows), self.cells.rows[rows], [name])
+            sample = self.conventions.text(some, name).dropna()
+        else:
+            return False
+        given = self.conventions.given_date_format
+        # A year alone would fit any column of four digits.
+        if given and units_of(given)[1:] and parse_times(sample, given).notna().mean() >= MOSTLY:
+            return True
+        return are_plainly_dates(name, sample)
 
     def _holds_codes(self, name: str, sample: pd.Series) -> bool:
         """In a format with types, digits or a few labels that are kept as text are meant so."""
         if self.conventions.table.delimiter or name in self.cells.mixed or len(sample) == 0:
             return False
         has_few = sample.nunique() <= min(_FEW_LABELS, len(sample) / 4)
-        return bool(
-            matches(sample, r"\d+").all() or (has_few and not matches(sample, LIKE_A_DATE).any())
-        )
+        return bool(has_few or matches(sample, r"\d+").all())
 
     def _stored(self, name: str) -> pd.Series:
         cells = self.cells.series(name)
@@ -146,17 +180,17 @@ class Reader:
         has_points = self.conventions.decimal == "."
         if has_points and (values := plain_floats(self.cells.series(name))) is not None:
             return values
-        text = self._text(name)
+        text = self.text(name)
         if has_points and (values := plain_floats(text)) is not None:
             return values
         lowered = text.str.lower()
         if lowered.dropna().isin(list(TRUTH)).all():
             return lowered.map(TRUTH).astype(float)
         values, is_bad = typed_floats(text, self.conventions.decimal_of(name, text))
-        _refuse(name, text, is_bad, "numbers")
+        refuse_cells(name, text, is_bad, "numbers")
         return values
 
-    def _text(self, name: str) -> pd.Series:
+    def text(self, name: str) -> pd.Series:
         return self.conventions.text(self.cells, name)
 
 
@@ -176,7 +210,7 @@ def check_no_missing_code(target: pd.Series, conventions: Conventions) -> None:
             )
 
 
-def _refuse(name: str, text: pd.Series, is_bad: pd.Series, expected: str) -> None:
+def refuse_cells(name: str, text: pd.Series, is_bad: pd.Series, expected: str) -> None:
     if not is_bad.any():
         return
     bad = text[is_bad]

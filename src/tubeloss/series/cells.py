@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from tubeloss.data.times import WITH_OFFSET, parse_times
+from tubeloss.data.date_formats import formats_of
+from tubeloss.data.times import as_local_days, parse_times
 from tubeloss.maths.checks import Floats, Mask, first_few
 from tubeloss.series.frequencies import SHORTEST_MONTH, YEAR
 from tubeloss.series.opening import DAY
@@ -11,6 +12,8 @@ from tubeloss.wording import shown
 
 _STRAY_SHARE, _MOST_STRAYS_OF_FEW = 0.05, 3
 _STRAY_STEPS = 20
+# The first quarter of 1900. Below that, five digits are more likely to count something.
+_LOWEST_PERIOD = 19_001
 # By its length alone, no pause under nearly a year is a typing error, and any of five years is.
 _PAUSE_DAYS = (330, 5 * 365)
 
@@ -21,13 +24,39 @@ def as_times(cells: pd.Series) -> pd.Index:
         return pd.Index(cells.to_numpy("int64"))
     times = parse_times(cells)
     _refuse_cells(cells, cells.isna(), "a time in every row")
-    _refuse_cells(cells, times.isna(), "whole numbers, or dates (as text, in ISO 8601)")
-    if cells.dtype.kind != "M" and str(times.dt.tz) == "UTC":
-        # Days at one local time, whose offset changes with the season, are regular only locally.
-        local, offset = cells.astype(str).str.extract(WITH_OFFSET).T.to_numpy()
-        if pd.notna(offset).all() and len(set(offset)) > 1 and len({t[10:] for t in local}) == 1:
-            times = parse_times(pd.Series(local))
-    return pd.DatetimeIndex(times)
+    expected = "whole numbers or dates (as text, in ISO 8601 or like 2023Q1 and Jan 2023)"
+    _refuse_cells(cells, times.isna(), expected)
+    return pd.DatetimeIndex(as_local_days(times, cells))
+
+
+def periods_in_digits(times: pd.Index) -> list[str]:
+    """Return the formats, with the year first, in which all these whole numbers are periods."""
+    distinct = times.unique()
+    # A counter starts from a round number, such as 200001, and leaves none out.
+    is_counter = distinct.min() % 10_000 == 1 and np.ptp(distinct) < len(distinct)
+    if is_counter or distinct.min() < _LOWEST_PERIOD:
+        return []
+    text = pd.Series(distinct).astype(str)
+    forms = [form for form in formats_of(text[0]) if form.startswith("%Y%")]
+    return [
+        f for f in forms if all(parse_times(part, f).notna().all() for part in (text[:99], text))
+    ]
+
+
+def _refuse_periods_in_digits(times: pd.Index) -> None:
+    if forms := periods_in_digits(times):
+        text = "df[time].astype(str)"
+        week = f"pd.to_datetime({text} + '1', format='%G%V%u') for ISO weeks"
+        quarter = f"{text}.str[:4] + 'Q' + {text}.str[-1] for quarters"
+        ways = (
+            {"%Y%V": week, "%Y%q": quarter}.get(form, f"pd.to_datetime({text}, format={form!r})")
+            for form in forms
+        )
+        raise ValueError(
+            f"Times such as {times.max()} look like periods, and as whole numbers they would count "
+            f"on past the end of a year. Convert them with {', or '.join(ways)}. If they do count "
+            f"steps, subtract {times.min() - 1}."
+        )
 
 
 def holds_time(cells: pd.Series) -> Mask:
@@ -38,8 +67,13 @@ def holds_time(cells: pd.Series) -> Mask:
 
 
 def refuse_stray_times(times: pd.Index, earlier: pd.Index | None = None) -> None:
-    """Refuse a few times that lie further from all others than those span, as a wrong year does."""
+    """Refuse a few times that lie further from all others than those span, as a wrong year does.
+
+    Without ``earlier`` times, also refuse whole numbers that spell periods, such as 202312.
+    """
     distinct = times.unique()
+    if earlier is None and distinct.dtype.kind == "i":
+        _refuse_periods_in_digits(distinct)
     new = _numbers(distinct)
     numbers = np.unique(new if earlier is None else np.r_[new, _numbers(earlier)])
     count = len(numbers)

@@ -15,10 +15,10 @@ import scipy
 
 from tubeloss.calibration.forward import Drift, Forward, Period, Remoteness, falls_short
 from tubeloss.calibration.quantiles import QuantileCalibrator
-from tubeloss.data.columns import Column
+from tubeloss.data.calendar import DAY
 from tubeloss.data.rows import sample_of
 from tubeloss.data.sample import Sample
-from tubeloss.data.timeline import find_clocks, forward_folds
+from tubeloss.data.timeline import Timeline, find_clocks, forward_folds
 from tubeloss.learners.rough import rough_fit
 from tubeloss.learners.time_effect import fit_time_effect
 from tubeloss.maths.bands import Bands
@@ -52,7 +52,6 @@ _RECENCY, _NEAR = 1.3, 0.15
 # Time has an effect if chance would show one this rarely, or if the last rows, up to this many, lie
 # this many standard errors out.
 _CHANCE, _LAST_ROWS, _ODD = 0.003, 50, 3.3
-_DAY = 86_400
 
 
 class Fold(NamedTuple):
@@ -88,22 +87,22 @@ class LaterRows:
 
     trainer: Trainer
     quick: Trainer
-    column: Column
+    timeline: Timeline
     entities: Entities | None
 
     def fit(self, sample: Sample, fewest: int) -> tuple[Forward | None, list[Route]]:
         logger.info("Checking forward in time")
-        place, rng = sample.schema.positions[self.column.name], self.quick.rng
-        sample = sample.take(np.flatnonzero(~np.isnan(sample.rows.X[:, place])))
+        times, rng = self.timeline.times, self.quick.rng
+        sample = sample.take(np.flatnonzero(~np.isnan(times(sample.rows.X))))
         some = sample.take(sample_of(np.arange(len(sample.y)), _MOST_ROWS, rng))
         splits = [
             (early, late)
-            for early, late in forward_folds(some.rows.X[:, place], some.fold_groups, fewest)
+            for early, late in forward_folds(times(some.rows.X), some.fold_groups, fewest)
             if _has_same_scale(some.y[early], some.y[late])
         ]
         if not splits:
             return None, []
-        varies = _varies_with_time(some, self.column, rng)
+        varies = _varies_with_time(some, self.timeline, rng)
         # Where time shows no effect, the latest folds are enough to confirm that.
         splits = splits if varies else splits[-2:]
         folds = [
@@ -122,8 +121,10 @@ class LaterRows:
                 if lead * other.score < best.score or other.error < _ERROR_SHARE * best.error:
                     use_of_time, best = candidate, other
                     break
-        covered = best.is_covered
-        forward = Forward(self.column.name, "", np.inf, len(covered), float(covered.mean()), drifts)
+        (column, _, calendar), covered = self.timeline, best.is_covered
+        forward = Forward(
+            column.name, "", np.inf, len(covered), float(covered.mean()), drifts, calendar
+        )
         if not drifts:
             return forward, []
         logger.info("Fitting the model for later rows")
@@ -201,7 +202,7 @@ class LaterRows:
         )
 
     def _trial(self, trainer: Trainer, sample: Sample, view: View, for_new: bool) -> Trial:
-        times = sample.rows.X[:, self._period(sample).place]
+        times = self.timeline.times(sample.rows.X)
         groups: Ints = np.searchsorted(_ends(times, _STRETCHES), times)
         if groups.max() < _LONG_STRETCHES:
             groups = sample.fold_groups
@@ -212,18 +213,17 @@ class LaterRows:
 
     def _view(self, sample: Sample) -> View:
         period, X = self._period(sample), sample.rows.X
-        clocks, seasons = find_clocks(sample.schema, X, self.column)
+        clocks, seasons = find_clocks(sample.schema, X, self.timeline)
         timeless = View(np.r_[clocks, seasons])
         effect = fit_time_effect(
             timeless.of_sample(sample).rows, sample.y, period.days_after(X), self.quick.rng
         )
         hidden = timeless.hidden if period.days < _SEASONAL_DAYS else clocks
-        return View(hidden, period, effect, False, _ends(X[:, period.place], _LONG_STRETCHES))
+        return View(hidden, period, effect, False, _ends(period.times(X), _LONG_STRETCHES))
 
     def _period(self, sample: Sample) -> Period:
-        place = sample.schema.positions[self.column.name]
-        times = sample.rows.X[:, place]
-        return Period(place, float(times.min()), float(times.max()), self.column.spread / _DAY)
+        (column, place, calendar), times = self.timeline, self.timeline.times(sample.rows.X)
+        return Period(place, float(times.min()), float(times.max()), column.spread / DAY, calendar)
 
     def _is_new(self, later: Sample, past: Sample) -> Mask:
         return (
@@ -246,9 +246,9 @@ def _ends(times: Floats, count: int) -> Floats:
     return ends[ends < times.max()]
 
 
-def _varies_with_time(sample: Sample, timeline: Column, rng: np.random.Generator) -> bool:
+def _varies_with_time(sample: Sample, timeline: Timeline, rng: np.random.Generator) -> bool:
     """Say whether the errors of a model without dates, or their sizes, differ between stretches."""
-    times = sample.rows.X[:, sample.schema.positions[timeline.name]]
+    times = timeline.times(sample.rows.X)
     ranks = scipy.stats.rankdata(sample.y) / len(sample.y)
     view = View(np.r_[*find_clocks(sample.schema, sample.rows.X, timeline)])
     errors = ranks - rough_fit(view.of_sample(sample).rows, ranks[:, None], rng)[:, 0]

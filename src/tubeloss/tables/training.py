@@ -12,11 +12,17 @@ import pandas as pd
 from tubeloss.calibration.forward import Forward
 from tubeloss.calibration.held_out import calibration_method
 from tubeloss.calibration.limits import resolve_limits
-from tubeloss.data.columns import Column
 from tubeloss.data.sample import Labelled, Sample
 from tubeloss.data.schema import Schema
 from tubeloss.data.spare import SpareRows
-from tubeloss.data.timeline import find_timeline, time_columns
+from tubeloss.data.timeline import (
+    TimeColumn,
+    Timeline,
+    find_timeline,
+    time_parts,
+    timelines,
+    with_time_parts,
+)
 from tubeloss.estimator import TubeEstimator
 from tubeloss.learners.base import Learned, LossSettings
 from tubeloss.learners.distribution.regression import TreeBooster
@@ -82,7 +88,7 @@ class TableTraining(TableModel, TubeEstimator, ABC):
         sample_weight: Any = None,
         groups: Any = None,
         calibrate_by: Any = None,
-        time_col: str | None = "auto",
+        time_col: TimeColumn = "auto",
     ) -> Self:
         """Fit and calibrate the intervals.
 
@@ -99,21 +105,33 @@ class TableTraining(TableModel, TubeEstimator, ABC):
         calibrate_by : column name or named series, optional
             Each group in this column gets the level, and not only all rows together. A series
             is not learned from; rows to predict must then have a column of its name.
-        time_col : str, "auto" or None
-            The date column along which models are checked on forward folds. If the table
-            drifts, later rows get a model and a calibration that are made for them.
+        time_col : str, list of str, "auto" or None
+            When each row happened: a column of dates or of years, or several columns such as
+            ``["year", "month"]``. "auto" looks for either, and None turns this off. Models are
+            trained on earlier rows and tested on later ones. If the table drifts, rows after the
+            training period get a model and a calibration that are made for them.
+
+        Returns
+        -------
+        self
         """
         settings, rng = self._loss_settings(), self._generator()
         data = Labelled.check(X, y, sample_weight, groups, calibrate_by)
         method = calibration_method(self.calibration, len(data.y) > self._cross_up_to)
         if method == "none" and data.by:
             raise ValueError("calibrate_by cannot go with calibration='none'.")
+        parts = time_parts(data.frame, time_col)
+
+        def infer_schema(frame: pd.DataFrame, is_named: bool, rows: Ints) -> Schema:
+            schema = self._infer_schema(frame, is_named, rows)
+            return with_time_parts(schema, frame[list(parts.values())].iloc[rows], parts)
+
         with start_workers(self.n_jobs) as workers:
             logger.info("Encoding the columns")
             used = data.choose(self._most_rows(data, method), rng)
-            encoder = Encoder(self._infer_schema, self._encode, self._as_given, self._identity)
+            encoder = Encoder(infer_schema, self._encode, self._as_given, self._identity)
             sample, aside, fingerprint = make_samples(data, used, encoder, method, rng)
-            dates = time_columns(sample.schema, time_col)
+            dates = timelines(sample, time_col, parts)
             support = support_of(sample)
             limits = resolve_limits(self.limits, sample.target.lowest)
             trees = _SHAPE_TREES // (3 if getattr(self, "preset", None) == "fast" else 1)
@@ -151,21 +169,21 @@ class TableTraining(TableModel, TubeEstimator, ABC):
         self,
         trainer: Trainer,
         sample: Sample,
-        dates: list[Column],
+        dates: list[Timeline],
         entities: Entities | None,
         frame: pd.DataFrame,
     ) -> tuple[Forward | None, list[Route]]:
         fewest = max(_FEWEST_FOLD_ROWS, 2 * rows_needed(trainer.settings.level))
-        column = find_timeline(dates, sample.schema, sample, fewest)
-        if column is None or sample.method == "none":
+        timeline = find_timeline(dates, sample, fewest)
+        if timeline is None or sample.method == "none":
             return None, []
         quick = replace(trainer, estimator=self._quicker(), shape_trees=0)
         try:
-            forward, routes = LaterRows(trainer, quick, column, entities).fit(sample, fewest)
+            forward, routes = LaterRows(trainer, quick, timeline, entities).fit(sample, fewest)
         except ValueError as error:  # A user's own model may refuse a category that comes late.
             if sample.given is None:
                 raise
             message = f"Coverage could not be checked forward in time ({error})"
             warnings.warn(f"{message}. time_col=None skips that check.", stacklevel=3)
             return None, []
-        return forward and forward.ending_with(column, frame[column.name]), routes
+        return forward and forward.ending_with(timeline.column, timeline.dates(frame)), routes

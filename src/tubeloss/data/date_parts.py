@@ -1,0 +1,132 @@
+"""Columns that each hold one part of a time, such as its year or its month."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from tubeloss.data.date_formats import UNIT_WORDS, name_words
+from tubeloss.data.labels import labels_of
+from tubeloss.data.periods import month_number
+from tubeloss.maths.checks import Floats
+
+# The units that can make up a time, the largest first.
+LAYOUTS = [
+    ("year", "month", "day", "hour", "minute"),
+    ("year", "week", "weekday", "hour", "minute"),
+    ("year", "day of year", "hour", "minute"),
+    ("year", "quarter"),
+]
+_UNIT_ORDER = [
+    "year",
+    "quarter",
+    "month",
+    "week",
+    "day of year",
+    "day",
+    "weekday",
+    "hour",
+    "minute",
+]
+# Names of several words, once their spaces are gone.
+_PHRASES = {
+    "weekofyear": "week",
+    "weeknumber": "week",
+    "weeknum": "week",
+    "isoweek": "week",
+    "isoyear": "year",
+    "monthofyear": "month",
+    "dayofmonth": "day",
+    "dayofyear": "day of year",
+    "dayofweek": "weekday",
+    "weekday": "weekday",
+}
+# A number with a word or a mark at either side: Q2, "KW 5", FY23, 3rd.
+_PART = re.compile(r"[^\d-]*(\d{1,4})(?:[.,]0+)?\D*")
+
+
+class PartName(NamedTuple):
+    """What a column's name says: "sale_year" has the unit "year" and the subject "sale"."""
+
+    unit: str
+    subject: str
+
+
+def part_name(name: str) -> PartName | None:
+    words = name_words(name)
+    for size in (3, 2, 1):
+        for start in range(len(words) - size + 1):
+            phrase = "".join(words[start : start + size])
+            # One letter says too little, and "years" is an age or a duration.
+            is_word = size == 1 and len(phrase) > 1 and phrase != "years"
+            if unit := _PHRASES.get(phrase) or (is_word and UNIT_WORDS.get(phrase)):
+                return PartName(unit, " ".join(words[:start] + words[start + size :]))
+    return None
+
+
+def named_parts(names: Iterable[str]) -> dict[str, dict[str, str]]:
+    """Return, for each subject, the names that say they are parts of its time, by unit."""
+    subjects: dict[str, dict[str, str]] = {}
+    for name in names:
+        if part := part_name(name):
+            subjects.setdefault(part.subject, {}).setdefault(part.unit, name)
+    return subjects
+
+
+def part_numbers(cells: pd.Series, unit: str) -> Floats:
+    """Return the cells as numbers, with NaN for a blank and for what is no such number or name."""
+
+    def number(label: str) -> float:
+        if match := _PART.fullmatch(label):
+            return float(match[1])
+        return month_number(label.strip(" .")) if unit == "month" else np.nan
+
+    codes, labels = labels_of(cells)
+    return np.array([*map(number, labels), np.nan])[codes]
+
+
+def units_of_parts(columns: pd.DataFrame) -> list[str]:
+    """Return the unit of each column that a user named as part of the time.
+
+    The name decides, and otherwise the values do.
+    """
+    units = [getattr(part_name(name), "unit", "") for name in columns]
+    for place, (_, cells) in enumerate(columns.items()):
+        units[place] = units[place] or _unit_by_values(cells, units)
+    # A time of day or a day without its year is enough to put rows in order.
+    ordered = tuple(sorted({"year", *filter(None, units)}, key=_UNIT_ORDER.index))
+    is_time = any(ordered == layout[: len(ordered)] for layout in LAYOUTS)
+    if not (all(units) and is_time and len(set(units)) == len(units)):
+        found = (
+            f"{name!r} ({unit or 'unknown'})" for name, unit in zip(columns, units, strict=True)
+        )
+        raise ValueError(
+            f"The columns {', '.join(found)} do not make up a time. That takes a year and a "
+            "quarter, a week or a month, and perhaps then a day, an hour and a minute. A column "
+            "is known by its name, so call each after its unit."
+        )
+    return units
+
+
+def _unit_by_values(cells: pd.Series, taken: list[str]) -> str:
+    labels = labels_of(cells)[1]
+    words = {word for label in labels for word in name_words(label) if word.isalpha()}
+    if len(named := {UNIT_WORDS.get(word, "month" * (month_number(word) > 0)) for word in words}):
+        return named.pop() if len(named) == 1 else ""
+    numbers = part_numbers(pd.Series(labels, dtype=object), "")
+    highest = np.nanmax(numbers, initial=0)
+    if np.nanmin(numbers, initial=np.inf) > 1000:
+        return "year"
+    by_highest = {
+        4: "quarter",
+        12: "month",
+        23: "hour",
+        24: "hour",
+        31: "day",
+        52: "week",
+        53: "week",
+    }
+    unit = by_highest.get(int(highest), "")
+    return "" if unit in taken else unit
