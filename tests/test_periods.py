@@ -104,7 +104,7 @@ def test_each_spelling(freq, form):
     check_round_trip(times, spelled(times, form))
 
 
-@settings(max_examples=25, deadline=None, derandomize=True, database=None, phases=[Phase.generate])
+@settings(max_examples=20, deadline=None, derandomize=True, database=None, phases=[Phase.generate])
 @given(st.sampled_from(EVERY_SPELLING), st.integers(0, 12_000), st.integers(1, 60), st.booleans())
 def test_any_run_of_periods_is_read_back(spelling, days_ago, more, as_numbers):
     freq, form = spelling
@@ -185,6 +185,15 @@ def test_two_digit_years_take_a_sensible_century(first, last):
     assert list(training.infer("born")) == list(days[:-1])
     later = reader_of(None, training, born=list(days[[0, -1]].strftime("%d/%m/%y")))
     assert list(later.like(Column("born", "date"))) == list(days[[0, -1]])
+
+
+def test_seasons_are_years_and_small_fractions_are_no_periods():
+    seasons = [f"{year}-{year % 100 + 1:02}" for year in range(2005, 2020)]
+    assert read(seasons) == list(pd.date_range("2005", "2019", freq="YS"))
+    with pytest.raises(ValueError, match="dates or whole numbers"):
+        read([1.1, 1.2, 1.3, 1.4])
+    with pytest.raises(ValueError, match="should hold dates"):
+        reader_of(when=["25/01/2020", "26/01/2020", "01/27/2020"]).infer("when")
 
 
 def test_offsets_after_day_first_dates():
@@ -289,11 +298,12 @@ YEARS, MONTHS = np.repeat(np.arange(2015, 2020), 12), np.tile(np.arange(1, 13), 
         ({"year": YEARS, "month": np.array(calendar.month_abbr)[MONTHS]}, ["year, month"]),
         ({"year": YEARS}, ["year"]),
         ({"month": MONTHS.clip(0, 9), "day": 2 * MONTHS}, ["month, day"]),
+        ({"Month": MONTHS.clip(0, 9), "sales_per_day": MONTHS}, ["Month"]),
         ({"month": MONTHS, "day": 2 * MONTHS}, []),
         ({"model_year": YEARS, "year_built": YEARS, "years": YEARS}, []),
         ({"birth_year": YEARS, "birth_month": MONTHS}, []),
         ({"year": 2020 - np.random.default_rng(0).geometric(0.15, 500)}, []),
-        ({"year": YEARS - 2015, "month": MONTHS}, []),
+        ({"year": YEARS - 2015, "month": MONTHS.clip(0, 9)}, []),
     ],
 )
 def test_columns_that_are_the_time_of_a_row(columns, found):

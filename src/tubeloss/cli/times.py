@@ -1,6 +1,5 @@
 """A series' times, from one column of a file or from several."""
 
-import numpy as np
 import pandas as pd
 
 from tubeloss.cli.roles import listed_names
@@ -59,15 +58,10 @@ def _from_column(
 def _time_of_day(reader: Reader, name: str) -> pd.Series:
     text = reader.text(name)
     is_hour = getattr(part_name(name), "unit", "") == "hour"
-    fields = (
-        text.astype(object).str.extract(_CLOCK if is_hour else f"(?=.*:){_CLOCK}").astype(float)
-    )
-    refuse_cells(
-        name,
-        text,
-        text.notna() & ~(fields[0] <= 24),
-        "times of day such as 14:30, or be named hour",
-    )
+    pattern = _CLOCK if is_hour else f"(?=.*:){_CLOCK}"
+    fields = text.astype(object).str.extract(pattern).astype(float)
+    expected = "times of day such as 14:30, or be named hour"
+    refuse_cells(name, text, text.notna() & ~(fields[0] <= 24), expected)
     return pd.to_timedelta(fields[0] * 3600 + fields[[1, 2]].fillna(0) @ [60, 1], unit="s")
 
 
@@ -81,9 +75,7 @@ def _from_parts(reader: Reader, names: list[str], history: pd.Series | None) -> 
         numbers[unit] = part_numbers(text, unit)
         refuse_cells(name, text, text.notna() & numbers[unit].isna(), f"the {unit}")
     parts = {unit: numbers[unit].to_numpy() for unit in units}
-    years = parts["year"]
-    last_year = last_year_for(years, history)
-    parts["year"] = np.where(years < 100, in_century(years, last_year), years)
+    parts["year"] = in_century(parts["year"], last_year_for(parts["year"], history))
     times = pd.Series(starts_of(parts), numbers.index)
     if len(bad := numbers[times.isna() & numbers.notna().all(axis=1)]):
         rows = (

@@ -10,26 +10,19 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from tubeloss.data.columns import Column
+from tubeloss.data.columns import DAY, Column
 from tubeloss.data.date_parts import LAYOUTS, named_parts, part_numbers
 from tubeloss.data.periods import in_century, last_year_for, starts_of
 from tubeloss.data.schema import Schema
 from tubeloss.maths.checks import Floats, Ints
 from tubeloss.storage.records import require, stored
 
-DAY = 86_400
 # The ranges in which columns that nobody named are taken for what their names say.
 _RANGES = {"year": (1800, 2100), "quarter": (1, 4), "month": (1, 12), "week": (0, 53)}
 _RANGES |= {"day": (1, 31), "day of year": (1, 366)}
-# Subjects whose time belongs to the thing that a row describes, and not to the row.
-_OF_A_THING = ("birth", "born", "dob", "buil", "construct", "remod", "renov", "model", "made")
-_OF_A_THING += ("manufact", "regist", "release", "publi", "found", "open", "since", "expir", "hire")
-# The subjects that let a year alone be the rows' time.
-_OF_A_ROW = {"", "calendar", "fiscal", "financial", "sale", "sales", "sold", "order", "survey"}
-_OF_A_ROW |= {"report", "reporting", "transaction", "observation"}
 # A year alone must spread the rows about evenly over several years, as a panel does. The years of
 # used cars and of films pile up near the present.
-_FEWEST_YEARS, _EVEN = 4, 0.75
+_FEWEST_PERIODS, _EVEN = 4, 0.75
 _ANY_LEAP_YEAR = 2000
 
 
@@ -78,7 +71,7 @@ class Calendar:
     def _starts(self, numbers: list[Floats]) -> np.ndarray:
         parts = dict(zip(self.units, numbers, strict=True))
         years = parts.get("year", np.full(len(numbers[0]), _ANY_LEAP_YEAR))
-        parts["year"] = np.where(years < 100, in_century(years.round(), self.last_year), years)
+        parts["year"] = in_century(years.round(), self.last_year)
         return starts_of(parts, is_strict=False)
 
 
@@ -97,16 +90,14 @@ def _decoded(column: Column, unit: str, encoded: Floats) -> Floats:
 def find_calendars(schema: Schema, X: Floats) -> Iterator[Calendar]:
     """Yield the sets of columns whose names and values say that they are the rows' time."""
     columns = {c.name: c for c in schema.used if c.kind in ("number", "category")}
-    for subject, names in named_parts(columns).items():
-        if any(word.startswith(_OF_A_THING) for word in subject.split()):
-            continue
+    for names in named_parts(columns):
         values = {}
         for unit in names.keys() & _RANGES:
             column = columns[names[unit]]
             numbers = _decoded(column, unit, X[:, schema.positions[column.name]])
             if _could_be(unit, column, pd.unique(numbers)):
                 values[unit] = numbers[~np.isnan(numbers)]
-        units = _finest_units(values, subject)
+        units = _finest_units(values) if "year" in values or "year" not in names else []
         if units and columns[names[units[0]]].kind == "number":
             yield Calendar.of(schema, {unit: names[unit] for unit in units}, X)
 
@@ -119,14 +110,15 @@ def _could_be(unit: str, column: Column, distinct: Floats) -> bool:
     return len(numbers) > 0 and set(numbers) <= set(range(low, high + 1)) and not is_weekday
 
 
-def _finest_units(values: Mapping[str, Floats], subject: str) -> list[str]:
+def _finest_units(values: Mapping[str, Floats]) -> list[str]:
     if "year" not in values:
         # Without a year, only the rest of this one can be told to be later.
-        is_unfinished = {"month", "day"} <= set(values) and values["month"].max() < 12
-        return ["month", "day"] if is_unfinished else []
+        months = np.unique(values.get("month", [12]))
+        is_enough = "day" in values or len(months) >= _FEWEST_PERIODS
+        return [u for u in ("month", "day") if u in values] if is_enough and months[-1] < 12 else []
     for finer in (["month", "day"], ["day of year"], ["month"], ["week"], ["quarter"]):
         if set(finer) <= set(values):
             return ["year", *finer]
     shares = np.unique(values["year"], return_counts=True)[1] / len(values["year"])
-    is_even = len(shares) >= _FEWEST_YEARS and 1 / (shares @ shares) > _EVEN * len(shares)
-    return ["year"] if is_even and subject in _OF_A_ROW else []
+    is_even = len(shares) >= _FEWEST_PERIODS and 1 / (shares @ shares) > _EVEN * len(shares)
+    return ["year"] if is_even else []

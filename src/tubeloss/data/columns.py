@@ -24,6 +24,7 @@ _KINDS: dict[str, Kind] = {
     **dict.fromkeys(["datetime64", "datetime", "date", "period"], "date"),
     **dict.fromkeys(["timedelta64", "timedelta", "time"], "duration"),
 }
+DAY = 86_400  # In seconds, as `measure` gives dates.
 TRUTH = {"true": 1.0, "false": 0.0}
 _DATE_FEATURES = 4
 _SAMPLE_ROWS = 20_000
@@ -175,7 +176,7 @@ def _calendar(times: Any) -> list[Floats]:
     weekday = ((days - np.datetime64(0, "D")) / day + 3) % 7
     return [
         seconds,
-        seconds % 86_400 / 3600,
+        seconds % DAY / 3600,
         weekday,
         (days - days.astype("datetime64[Y]")) / day + 1,
     ]

@@ -7,6 +7,7 @@ laid over those runs. Which of the formats fit a whole column is for the caller 
 import re
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 from itertools import product
 
@@ -26,10 +27,10 @@ from tubeloss.data.periods import (
 UNIT_WORDS = {
     word: unit
     for unit, words in {
-        "year": "y yr year years fy cy jahr gj annee ano anno jaar",
+        "year": "y yr year isoyear years fy cy jahr gj annee ano anno jaar",
         "quarter": "q qtr quarter quartal kwartaal trimestre",
         "month": "m mo mon mth mnth month monat mois mes mese maand",
-        "week": "w wk cw kw week woche semaine semana settimana",
+        "week": "w wk isoweek weeknum cw kw week woche semaine semana settimana",
         "day": "day tag jour dia giorno dag",
         "hour": "hr hour stunde heure hora",
         "minute": "minute",
@@ -84,7 +85,7 @@ def formats_of(text: str) -> tuple[str, ...]:
 
 def is_plain(form: str) -> bool:
     """Say whether no other reading is possible: the year is in full, and a word names the unit."""
-    return form.count("%Y-%m-%d") == 2 or (has_word(form) and "%Y" in form and ":" not in form)
+    return form.count("%Y-%m-%d") == 2 or (has_word(form) and "%Y" in form)
 
 
 def has_word(form: str) -> bool:
@@ -138,6 +139,8 @@ def _laid_over(
         directives, sides = ["%" + "%".join(keys)], [0] * len(keys)
         if len(values[0]) < len(keys) + 1 or (len(keys) > 3 and "y" in keys):
             return
+    elif keys == "ymd" and not all(map(str.isdigit, values)):
+        return  # In 22-Aug-20 the day comes first.
     elif len(fields) == len(keys) <= 3:
         directives, sides = list(map(_directive, keys, values)), list(range(len(keys)))
     else:
@@ -163,6 +166,8 @@ def _guessed(text: str) -> list[str]:
     if not re.search(r"\d{4}", text) or len(text) < 10:
         return []
     orders = [False] if text[:4].isdigit() else [True, False]
-    with warnings.catch_warnings(action="ignore"):  # pandas warns when only one order fits.
+    guesses = []
+    # pandas warns when only one order fits, and a long number in any text can overflow.
+    with warnings.catch_warnings(action="ignore"), suppress(ValueError, ArithmeticError):
         guesses = [guess_datetime_format(text, dayfirst=order) for order in orders]
     return [guess for guess in guesses if guess and "day" in units_of(guess)]

@@ -33,16 +33,21 @@ _UNIT_ORDER = [
 # Names of several words, once their spaces are gone.
 _PHRASES = {
     "weekofyear": "week",
-    "weeknumber": "week",
-    "weeknum": "week",
-    "isoweek": "week",
-    "isoyear": "year",
     "monthofyear": "month",
     "dayofmonth": "day",
     "dayofyear": "day of year",
     "dayofweek": "weekday",
     "weekday": "weekday",
 }
+_FILLERS = {"of", "iso", "calendar", "name", "number", "num", "no", "nr", "id", "key"}
+# Subjects whose time belongs to the thing that a row describes, and not to the row.
+_OF_A_THING = re.compile(
+    r"\b(birth|born|dob|buil|construct|remod|renov|model|made|manufact|regist|release|publi|found"
+    r"|open|since|expir|hire)"
+)
+# The subjects for which one column is enough. "sales_per_day" and "car_year" are no row's time.
+_OF_A_ROW = {"", "fiscal", "financial", "sale", "sold", "order", "survey", "report", "reporting"}
+_OF_A_ROW |= {"transaction", "observation"}
 # A number with a word or a mark at either side: Q2, "KW 5", FY23, 3rd.
 _PART = re.compile(r"[^\d-]*(\d{1,4})(?:[.,]0+)?\D*")
 
@@ -62,17 +67,23 @@ def part_name(name: str) -> PartName | None:
             # One letter says too little, and "years" is an age or a duration.
             is_word = size == 1 and len(phrase) > 1 and phrase != "years"
             if unit := _PHRASES.get(phrase) or (is_word and UNIT_WORDS.get(phrase)):
-                return PartName(unit, " ".join(words[:start] + words[start + size :]))
+                others = words[:start] + words[start + size :]
+                return PartName(unit, " ".join(word for word in others if word not in _FILLERS))
     return None
 
 
-def named_parts(names: Iterable[str]) -> dict[str, dict[str, str]]:
-    """Return, for each subject, the names that say they are parts of its time, by unit."""
+def named_parts(names: Iterable[str]) -> list[dict[str, str]]:
+    """Return each set of names that spell the date of a row: by unit, from the year down."""
     subjects: dict[str, dict[str, str]] = {}
     for name in names:
-        if part := part_name(name):
+        part = part_name(name)
+        if part and part.unit not in ("weekday", "hour", "minute"):
             subjects.setdefault(part.subject, {}).setdefault(part.unit, name)
-    return subjects
+    return [
+        {unit: parts[unit] for unit in _UNIT_ORDER if unit in parts}
+        for subject, parts in subjects.items()
+        if (len(parts) > 1 or subject in _OF_A_ROW) and not _OF_A_THING.search(subject)
+    ]
 
 
 def part_numbers(cells: pd.Series, unit: str) -> Floats:

@@ -91,7 +91,7 @@ def find_copies(feature_hashes: Ints, row_hashes: Ints) -> Ints:
     cells = pd.factorize(feature_hashes)[0]
     targets_in_cell = np.bincount(cells[~pd.Index(row_hashes).duplicated()])
     is_single = targets_in_cell[cells] == 1
-    return np.asarray(pd.factorize(np.where(is_single, cells, n + np.arange(n)))[0])
+    return renumbered(np.where(is_single, cells, n + np.arange(n)))
 
 
 def is_repeat(numbers: Ints) -> Mask:
@@ -105,12 +105,14 @@ def joined_unless_chained(first: Ints, second: Ints) -> Ints:
     Rows that many of the first groups share by chance would chain them all into one.
     """
     offset = first.max() + 1
-    size = offset + second.max() + 1
-    links = scipy.sparse.coo_array(
-        (np.ones(len(first), bool), (first, offset + second)), shape=(size, size)
-    )
-    joined = np.asarray(scipy.sparse.csgraph.connected_components(links, directed=False)[1][first])
+    joined = linked_sets(first, offset + second, offset + second.max() + 1)[first]
     return joined if joined.max() >= max(first.max() // 2, 2) else first
+
+
+def linked_sets(first: Ints, second: Ints, size: int) -> Ints:
+    """Number ``size`` items, with one number for all that are linked by these pairs."""
+    links = scipy.sparse.coo_array((np.ones(len(first), bool), (first, second)), (size, size))
+    return np.asarray(scipy.sparse.csgraph.connected_components(links, directed=False)[1])
 
 
 def renumbered(keys: Ints) -> Ints:

@@ -1,9 +1,9 @@
 """Rows that are nearly copies of each other, such as one item listed twice."""
 
 import numpy as np
-import pandas as pd
 import scipy
 
+from tubeloss.data.folds import linked_sets, renumbered
 from tubeloss.data.rows import sample_of
 from tubeloss.data.schema import Schema
 from tubeloss.maths.checks import Floats, Ints, Mask
@@ -39,12 +39,9 @@ def find_near_copies(schema: Schema, encoded: Floats, y: Floats) -> Ints | None:
         return None
     nearest = tree.query(points, 6, distance_upper_bound=radius + 1e-9)[1]
     rows, ranks = np.nonzero(nearest < len(y))
-    links = scipy.sparse.coo_array(
-        (np.ones(len(rows), bool), (rows, nearest[rows, ranks])), (len(y), len(y))
-    )
-    sets = scipy.sparse.csgraph.connected_components(links, directed=False)[1]
+    sets = linked_sets(rows, nearest[rows, ranks], len(y))
     is_chain = np.bincount(sets)[sets] > _LARGEST_SET * len(y)
-    return np.asarray(pd.factorize(np.where(is_chain, len(y) + np.arange(len(y)), sets))[0])
+    return renumbered(np.where(is_chain, len(y) + np.arange(len(y)), sets))
 
 
 def _radius(

@@ -99,7 +99,8 @@ def last_year_for(years: Floats, history: pd.Series | None = None) -> int:
 
 
 def in_century(years: Floats, last_year: int | np.ndarray) -> Floats:
-    return last_year - (last_year - years) % 100
+    """Return two-digit years in full. Others stay as they are."""
+    return np.where(years < 100, last_year - (last_year - years) % 100, years)
 
 
 def starts_of(parts: Mapping[str, Floats], is_strict: bool = True) -> np.ndarray:

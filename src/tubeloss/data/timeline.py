@@ -9,8 +9,8 @@ import pandas as pd
 import scipy
 from pandas.api.types import is_list_like
 
-from tubeloss.data.calendar import DAY, Calendar, find_calendars, times_of
-from tubeloss.data.columns import Column
+from tubeloss.data.calendar import Calendar, find_calendars, times_of
+from tubeloss.data.columns import DAY, Column
 from tubeloss.data.date_parts import part_name, part_numbers, units_of_parts
 from tubeloss.data.sample import Sample
 from tubeloss.data.schema import Schema, require_columns
@@ -111,7 +111,7 @@ def _unlikeliness(timeline: Timeline, X: Floats) -> tuple[float, float]:
     times = times[~np.isnan(times)]
     varies = len(times) > 2 and np.ptp(times) > 0
     if timeline.calendar:  # It yields to a column of dates, from which it may well be taken.
-        return 0, (_CALENDAR_LEAD - np.median(times)) * DAY if varies else np.inf
+        return 0, (_CALENDAR_LEAD - float(np.median(times))) * DAY if varies else np.inf
     order = abs(scipy.stats.spearmanr(times, np.arange(len(times))).statistic) if varies else 0
     return -round(order, 3) if order > _IN_ORDER else 0, -timeline.column.centre
 

@@ -18,7 +18,7 @@ from tubeloss.data.periods import (
 
 ISO = "ISO8601"
 ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?")
-_ISO_MONTH = re.compile(r"(?:19|20)(\d\d)-(\d\d)")
+_ISO_MONTH = re.compile(r"(19|20)\d\d-\d\d")
 # A time of day, and then its offset from UTC.
 _WITH_OFFSET = r"^(.*:[\d.]+(?: ?[AP]M)?) ?(Z|UTC|[-+]\d\d(?::?\d\d)?)$"
 _MOST_SPELLINGS = 4
@@ -57,9 +57,11 @@ def are_times(text: pd.Series) -> bool:
 
 
 def are_seasons(text: pd.Series) -> bool:
-    """Say whether each text names a year and the next, as 2009-10 and 2010-11 do."""
-    matches = map(_ISO_MONTH.fullmatch, text)
-    return all(match and int(match[1]) + 1 == int(match[2]) for match in matches)
+    """Say whether several texts each name a year and the next, as 2009-10 and 2010-11 do."""
+    matches = map(re.compile(r"\d\d(\d\d)[-/](\d\d)").fullmatch, text)
+    return len(text) > 1 and all(
+        match and (int(match[1]) + 1) % 100 == int(match[2]) for match in matches
+    )
 
 
 def as_local_days(times: pd.Series, cells: pd.Series) -> pd.Series:
@@ -78,7 +80,7 @@ def as_local_days(times: pd.Series, cells: pd.Series) -> pd.Series:
 
 
 def _plain_formats(text: str) -> list[str]:
-    return list(filter(is_plain, formats_of(text)))
+    return [form for form in formats_of(text) if is_plain(form) and is_period_format(form)]
 
 
 def _with_plain_periods(times: pd.Series, text: pd.Series) -> pd.Series:
@@ -93,7 +95,7 @@ def _with_plain_periods(times: pd.Series, text: pd.Series) -> pd.Series:
 
 def _in_century(times: pd.Series, last_year: int) -> pd.Series:
     years = times.dt.year.to_numpy(float)
-    shifts = np.nan_to_num(in_century(years, last_year) - years)
+    shifts = np.nan_to_num(in_century(years % 100, last_year) - years)
     for shift in np.unique(shifts[shifts != 0]):
         times = times.mask(shifts == shift, times + pd.DateOffset(years=int(shift)))
     return times

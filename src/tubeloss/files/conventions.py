@@ -142,6 +142,7 @@ class Conventions:
     ) -> Reading:
         trained = self._trained("date_formats", name)
         forms = candidate_formats(text, self.given_date_format, trained)
+        count = len(text)
         if len(forms) > 1:
             text = self._whole_column(name, text)
         readings = [Reading.of(text, form, after) for form in forms]
@@ -151,7 +152,11 @@ class Conventions:
                 message = f"The dates in {name!r} are read as {alike.form}, as in training."
                 warnings.warn(message, stacklevel=1)
             return alike
-        return only_reading(name, text, best, is_given=forms == [self.given_date_format])
+        if best[0].times[:count].hasnans and len(best) > 1:
+            return best[0]  # The cells that do not fit are refused first, by row.
+        return only_reading(
+            name, text, best, after is not None or forms == [self.given_date_format]
+        )
 
     def _whole_column(self, name: str, text: pd.Series) -> pd.Series:
         """One batch may leave open what a later one settles."""

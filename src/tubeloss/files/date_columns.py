@@ -7,7 +7,7 @@ import pandas as pd
 
 from tubeloss.data.date_formats import has_word, is_plain, name_words
 from tubeloss.data.periods import DECIMAL, units_of
-from tubeloss.data.times import ISO, are_seasons, parse_times
+from tubeloss.data.times import ISO, parse_times
 from tubeloss.files.dates import (
     MOSTLY,
     NEARLY_REGULAR,
@@ -60,19 +60,21 @@ def are_step_numbers(text: pd.Series) -> bool:
 
 def are_plainly_dates(name: str, sample: pd.Series) -> bool:
     """Say whether a column that no option names holds dates, going by a sample of its texts."""
-    sample = sample[: len(sample) * (sample.str.fullmatch(_MAY_BE_A_DATE).mean() >= MOSTLY)]
-    if len(sample) == 0:
+    if len(sample) == 0 or sample.str.fullmatch(_MAY_BE_A_DATE).mean() < MOSTLY:
         return False
     words = set(name_words(name))
     is_code = bool(words & _CODE_WORDS) and "date" not in words
-    for form in likely_formats(sample):
-        is_day = "%d" in form and not _is_number(form)
-        if form == ISO or is_day or (is_plain(form) and units_of(form)[1:] and not is_code):
-            if parse_times(sample, form).notna().mean() >= MOSTLY:
-                return True
-        elif not is_code and _are_periods(distinct(sample), form, bool(words & _TIME_WORDS)):
-            return True
-    return False
+    forms, texts = likely_formats(sample), distinct(sample)
+    # Cells in several of these are dates all the same, and the misfits are refused by row.
+    clear = [f for f in forms if _is_day(f) or (is_plain(f) and units_of(f)[1:] and not is_code)]
+    if clear and np.any([parse_times(sample, f).notna() for f in clear], axis=0).mean() >= MOSTLY:
+        return True
+    is_named_so = bool(words & _TIME_WORDS)
+    return not is_code and any(_are_periods(texts, f, is_named_so) for f in forms if f not in clear)
+
+
+def _is_day(form: str) -> bool:
+    return form == ISO or ("%d" in form and not _is_number(form))
 
 
 def _are_periods(text: pd.Series, form: str, is_named_so: bool) -> bool:
@@ -83,16 +85,11 @@ def _are_periods(text: pd.Series, form: str, is_named_so: bool) -> bool:
         return False
     reading = Reading.of(text, form)
     times, is_month = reading.times, "month" in units_of(form)
-    if (
-        are_seasons(text)
-        or may_lack_its_year(reading)
-        or not times.dt.year.between(*_RECORDED_YEARS).all()
-    ):
+    if may_lack_its_year(reading) or not times.dt.year.between(*_RECORDED_YEARS).all():
         return False
     if not _is_number(form):
-        says_month = is_month and (
-            "%Y" in form or (has_word(form) and times.dt.month.nunique() > 2)
-        )
+        has_month_names = has_word(form) and times.dt.month.nunique() > 2
+        says_month = is_month and ("%Y" in form or has_month_names)
         return is_named_so or says_month or is_a_series(times, NEARLY_REGULAR)
     if is_named_so:
         return "%d" in form or gappiness(times) < 2

@@ -9,7 +9,7 @@ import pandas as pd
 
 from tubeloss.data.date_formats import formats_of, has_word
 from tubeloss.data.periods import DECIMAL, USUAL_LAST_YEAR, has_short_year, last_year_for, units_of
-from tubeloss.data.times import ISO, ISO_DATE, as_local_days, parse_times
+from tubeloss.data.times import ISO, ISO_DATE, are_seasons, as_local_days, parse_times
 from tubeloss.series.clock import Clock
 
 _EXAMPLES, _SAMPLE = 12, 2000
@@ -43,6 +43,8 @@ def distinct(text: pd.Series) -> pd.Series:
 
 def likely_formats(text: pd.Series) -> list[str]:
     """Return the formats that have the shape of some of these texts."""
+    if are_seasons(text):
+        return [f"%Y{text.iloc[0][4]}%y"]
     examples = text.iloc[np.linspace(0, len(text) - 1, min(len(text), _EXAMPLES)).astype(int)]
     shapes = ([ISO] if ISO_DATE.fullmatch(cell) else formats_of(cell) for cell in examples)
     return list(dict.fromkeys(form for forms in shapes for form in forms))
@@ -97,11 +99,19 @@ def read_as_before(readings: list[Reading], trained: str) -> Reading | None:
     return min(alike, key=lambda each: each.form != trained, default=None)
 
 
-def only_reading(name: str, text: pd.Series, best: list[Reading], is_given: bool) -> Reading:
-    """Return the best reading, or refuse if it could be wrong. The caller refuses single cells."""
+def only_reading(name: str, text: pd.Series, best: list[Reading], is_vouched: bool) -> Reading:
+    """Return the best reading, or refuse if it could be wrong.
+
+    One that ``is_vouched`` for, by an option or by a history, only has to be alone.
+    """
     first = best[0]
-    if len(best) > 1 and not first.times.hasnans:
-        row = np.argmax(np.any([other.times != first.times for other in best], axis=0))
+    if len(best) > 1:
+        times = pd.concat([each.times for each in best], axis=1).dropna()
+        row = (
+            times.ne(times.iloc[:, 0], axis=0).any(axis=1).idxmax()
+            if len(times)
+            else first.times.first_valid_index()
+        )
         options = (
             f"--date-format {each.form!r} ({text[row]} is {_in_words(each.times[row], each.form)})"
             for each in best
@@ -110,14 +120,22 @@ def only_reading(name: str, text: pd.Series, best: list[Reading], is_given: bool
             f"The dates in column {name!r} can be read in more than one way. "
             f"Choose with {' or '.join(options)}."
         )
-    if not is_given and may_lack_its_year(first):
+    if is_vouched:
+        return first
+    is_vague = has_short_year(first.form) and re.fullmatch(r"%.[.,]%.", first.form)
+    if is_vague and not is_a_series(first.times, NEARLY_REGULAR):
+        raise ValueError(
+            f"Column {name!r} should hold dates or whole numbers, but holds numbers such as "
+            f"{text[0]}. If those are periods, give --date-format, such as {first.form!r}."
+        )
+    if may_lack_its_year(first):
         raise ValueError(
             f"Column {name!r} seems to hold days without a year, such as {text[0]}. Add the year. "
             f"If they are months with two-digit years, give --date-format {first.form!r}."
         )
     # As numbers, 2023.1 and 2023.10 are the same.
     ends = set(text.str[5:]) if "%-" in first.form else set()
-    if not is_given and {"1", "9", "11"} <= ends and "10" not in ends:
+    if {"1", "9", "11"} <= ends and "10" not in ends:
         raise ValueError(
             f"In column {name!r}, {text[0][:5]}1 seems to stand for both period 1 and period 10, "
             "such as January and October. Save the column as text. If period 10 is just absent, "
@@ -127,6 +145,8 @@ def only_reading(name: str, text: pd.Series, best: list[Reading], is_given: bool
 
 
 def _in_words(time: pd.Timestamp, form: str) -> str:
+    if pd.isna(time):
+        return "no date"
     words = {"day": "%d %B %Y", "month": "%B %Y", "week": "week %V of %G"}
     words["quarter"] = f"quarter {time.quarter} of %Y"
     return time.strftime(next((words[u] for u in words if u in units_of(form)), words["day"]))

@@ -115,13 +115,13 @@ class Reader:
         """Say whether the column that --time names holds dates, and not plain steps or years."""
         if self.has_stored_dates(name) or self.conventions.has_date_format(name):
             return True
-        text = distinct(self.text(name))
-        if len(text) == 0 or text.str.fullmatch(WHOLE_NUMBER).mean() <= 0.5:
-            return bool(
-                fitting_formats(text, likely_formats(text)) or self.conventions.given_date_format
-            )
-        given = self.conventions.given_date_format
-        return bool(given and fitting_formats(text, [given])) or not are_step_numbers(text)
+        text, given = distinct(self.text(name)), self.conventions.given_date_format
+        if len(text) == 0 or (given and fitting_formats(text, [given])):
+            return len(text) > 0
+        if text.str.fullmatch(WHOLE_NUMBER).mean() > 0.5:
+            return not are_step_numbers(text)
+        forms = fitting_formats(text, likely_formats(text))
+        return any(parse_times(text, form).count() > len(text) / 2 for form in forms)
 
     def verbatim(self, name: str) -> pd.Series:
         """Return names or texts as they were typed. Only an empty one is missing: NA is a name."""

@@ -15,7 +15,7 @@ import scipy
 
 from tubeloss.calibration.forward import Drift, Forward, Period, Remoteness, falls_short
 from tubeloss.calibration.quantiles import QuantileCalibrator
-from tubeloss.data.calendar import DAY
+from tubeloss.data.columns import DAY
 from tubeloss.data.rows import sample_of
 from tubeloss.data.sample import Sample
 from tubeloss.data.timeline import Timeline, find_clocks, forward_folds
