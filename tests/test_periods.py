@@ -16,6 +16,7 @@ from tubeloss.cli.times import time_columns, times_in
 from tubeloss.data.calendar import find_calendars
 from tubeloss.data.columns import Column
 from tubeloss.data.schema import Schema
+from tubeloss.data.timeline import time_parts
 from tubeloss.files.cells import Cells
 from tubeloss.files.conventions import Conventions
 from tubeloss.files.dates import like_a_period
@@ -309,6 +310,13 @@ YEARS, MONTHS = np.repeat(np.arange(2015, 2020), 12), np.tile(np.arange(1, 13), 
 def test_columns_that_are_the_time_of_a_row(columns, found):
     schema = Schema.infer(frame := pd.DataFrame(columns), True)
     assert [each.column.name for each in find_calendars(schema, schema.encode(frame))] == found
+
+
+def test_what_time_col_names():
+    frame = pd.DataFrame({"a": ["Jan 2023"] * 2, "b": [2023, 2024], "c": ["Q1", "Q2"], "d": [5, 6]})
+    assert time_parts(frame, "a") == time_parts(frame, "d") == time_parts(frame, "auto") == {}
+    assert time_parts(frame, "b") == {"year": "b"}
+    assert time_parts(frame, ["c", "b"]) == {"quarter": "c", "year": "b"}
 
 
 @pytest.fixture(scope="module")

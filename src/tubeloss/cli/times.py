@@ -3,7 +3,7 @@
 import pandas as pd
 
 from tubeloss.cli.roles import listed_names
-from tubeloss.data.date_parts import part_name, part_numbers
+from tubeloss.data.date_parts import part_numbers, unit_in_name
 from tubeloss.data.periods import in_century, last_year_for, starts_of
 from tubeloss.data.times import ISO_DATE, parse_times
 from tubeloss.files.date_columns import WHOLE_NUMBER
@@ -57,7 +57,7 @@ def _from_column(
 
 def _time_of_day(reader: Reader, name: str) -> pd.Series:
     text = reader.text(name)
-    is_hour = getattr(part_name(name), "unit", "") == "hour"
+    is_hour = unit_in_name(name) == "hour"
     pattern = _CLOCK if is_hour else f"(?=.*:){_CLOCK}"
     fields = text.astype(object).str.extract(pattern).astype(float)
     expected = "times of day such as 14:30, or be named hour"

@@ -72,6 +72,10 @@ def part_name(name: str) -> PartName | None:
     return None
 
 
+def unit_in_name(name: str) -> str:
+    return part.unit if (part := part_name(name)) else ""
+
+
 def named_parts(names: Iterable[str]) -> list[dict[str, str]]:
     """Return each set of names that spell the date of a row: by unit, from the year down."""
     subjects: dict[str, dict[str, str]] = {}
@@ -103,7 +107,7 @@ def units_of_parts(columns: pd.DataFrame) -> list[str]:
 
     The name decides, and otherwise the values do.
     """
-    units = [getattr(part_name(name), "unit", "") for name in columns]
+    units = [unit_in_name(name) for name in columns]
     for place, (_, cells) in enumerate(columns.items()):
         units[place] = units[place] or _unit_by_values(cells, units)
     # A time of day or a day without its year is enough to put rows in order.

@@ -11,7 +11,7 @@ from pandas.api.types import is_list_like
 
 from tubeloss.data.calendar import Calendar, find_calendars, times_of
 from tubeloss.data.columns import DAY, Column
-from tubeloss.data.date_parts import part_name, part_numbers, units_of_parts
+from tubeloss.data.date_parts import part_numbers, unit_in_name, units_of_parts
 from tubeloss.data.sample import Sample
 from tubeloss.data.schema import Schema, require_columns
 from tubeloss.maths.checks import Floats, Ints
@@ -59,13 +59,18 @@ def time_parts(frame: pd.DataFrame, time_col: TimeColumn) -> dict[str, str]:
     if time_col is None or (isinstance(time_col, str) and time_col == "auto"):
         return {}
     names = _names(time_col)
-    require_columns(names, frame.columns)
-    if len(names) == 1:
-        years = part_numbers(frame[names[0]].dropna().iloc[:_SAMPLE_ROWS], "year")
-        is_named_so = getattr(part_name(names[0]), "unit", "") == "year"
-        are_years = (years >= _YEARS[0] * (not is_named_so)) & (years <= _YEARS[1])
-        return {"year": names[0]} if len(years) and are_years.all() else {}
-    return dict(zip(units_of_parts(frame[names]), names, strict=True))
+    if len(names) > 1:
+        require_columns(names, frame.columns)
+        return dict(zip(units_of_parts(frame[names]), names, strict=True))
+    return {"year": name for name in names if name in frame and _holds_years(frame[name])}
+
+
+def _holds_years(cells: pd.Series) -> bool:
+    name, sample = str(cells.name), cells.dropna().iloc[:_SAMPLE_ROWS]
+    if len(sample) == 0 or Column.infer(name, sample).kind == "date":
+        return False
+    years, may_be_short = part_numbers(sample, "year"), unit_in_name(name) == "year"
+    return bool(((years >= (0 if may_be_short else _YEARS[0])) & (years <= _YEARS[1])).all())
 
 
 def _names(time_col: str | Sequence[str]) -> list[str]:
@@ -95,7 +100,7 @@ def timelines(sample: Sample, time_col: TimeColumn, parts: dict[str, str]) -> li
     if isinstance(time_col, str) and time_col == "auto":
         found = [*dates, *map(Timeline.along, find_calendars(schema, X))]
         return sorted(found, key=lambda timeline: _unlikeliness(timeline, X))
-    name = _names(time_col)[0]
+    name = ", ".join(_names(time_col))
     if not (named := [timeline for timeline in dates if timeline.column.name == name]):
         others = ", ".join(repr(timeline.column.name) for timeline in dates) or "none"
         raise ValueError(
