@@ -110,7 +110,7 @@ def units_of_parts(columns: pd.DataFrame) -> list[str]:
     units = [unit_in_name(name) for name in columns]
     for place, (_, cells) in enumerate(columns.items()):
         units[place] = units[place] or _unit_by_values(cells, units)
-    # A time of day or a day without its year is enough to put rows in order.
+    # A month and a day are enough to put the rows of one year in order.
     ordered = tuple(sorted({"year", *filter(None, units)}, key=_UNIT_ORDER.index))
     is_time = any(ordered == layout[: len(ordered)] for layout in LAYOUTS)
     if not (all(units) and is_time and len(set(units)) == len(units)):

@@ -62,7 +62,8 @@ def time_parts(frame: pd.DataFrame, time_col: TimeColumn) -> dict[str, str]:
     if len(names) > 1:
         require_columns(names, frame.columns)
         return dict(zip(units_of_parts(frame[names]), names, strict=True))
-    return {"year": name for name in names if name in frame and _holds_years(frame[name])}
+    is_year = names and names[0] in frame and _holds_years(frame[names[0]])
+    return {"year": names[0]} if is_year else {}
 
 
 def _holds_years(cells: pd.Series) -> bool:
