@@ -260,6 +260,23 @@ def test_the_command_writes_what_it_does_in_one_process(client, run, tmp_path, o
     pd.testing.assert_frame_equal(result, pd.read_parquet("local.parquet"), rtol=1e-4)
 
 
+def test_several_id_columns_and_months_in_two(client, run):
+    table = shops(6, 40, "MS").assign(
+        year=lambda t: t["ds"].dt.year, month=lambda t: t["ds"].dt.month
+    )
+    table.loc[::7, "unique_id"] = table["unique_id"].str.upper()
+    table.drop(columns="ds").to_parquet("t.parquet", row_group_size=50)
+    command = "forecast t.parquet --id state,unique_id --time year,month --target y --horizon 2 "
+    command += "--preset fast --jobs 1 --level 0.8 --level 0.9 --max 40"
+    run(f"{command} -o local.parquet")
+    run(f"{command} -o out --scheduler {client.scheduler.address}")
+    result = pd.read_parquet("out").sort_values(["state", "unique_id", "year_month"])
+    assert (result.shape, result["tube-hi-90"].max()) == ((12, 8), 40)
+    pd.testing.assert_frame_equal(
+        result.reset_index(drop=True), pd.read_parquet("local.parquet"), rtol=1e-4
+    )
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tubeloss.maths.checks import Floats, Mask, as_vectors, check_choice, check_level
+from tubeloss.maths.checks import SIDES, Floats, Mask, as_vectors, check_choice, check_level
 
 __all__ = [
     "coverage",
@@ -19,7 +19,6 @@ __all__ = [
 ]
 
 _LARGEST = np.finfo(float).max
-_SIDES = ("both", "upper", "lower")
 
 
 def coverage(y: ArrayLike, lower: ArrayLike, upper: ArrayLike) -> float:
@@ -86,7 +85,7 @@ def interval_score(
     >>> interval_score([3, 7], lower=1, upper=5, confidence_level=0.5)
     8.0
     """
-    check_choice("side", side, _SIDES)
+    check_choice("side", side, SIDES)
     if side != "both":
         y, bound = as_vectors(y=y, **{side: upper if side == "upper" else lower})
         room = bound - y if side == "upper" else y - bound
@@ -116,7 +115,7 @@ def interval_scorer(
         ``scorer(estimator, X, y)`` gives minus the `interval_score`, so higher is better.
     """
     level = None if confidence_level is None else check_level(confidence_level)
-    check_choice("side", side, _SIDES)
+    check_choice("side", side, SIDES)
     return partial(_negative_interval_score, confidence_level=level, side=side)
 
 

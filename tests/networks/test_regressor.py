@@ -23,6 +23,7 @@ from tests.helpers import (
     seasonal_panel,
     weights_are_not_copies,
 )
+from tests.released_models import check_saved
 from tubeloss import NeuralTubeRegressor
 
 
@@ -148,3 +149,8 @@ def usual_intervals():
 def test_the_caller_s_torch_settings_change_nothing(usual_intervals, state):
     with state():
         assert np.array_equal(short_fit_intervals(), usual_intervals)
+
+
+@pytest.mark.parametrize("name", ["neural.tube", "lstm.tube"])
+def test_each_format_still_gives_its_answers(name):
+    check_saved(name, tolerance=1e-3)

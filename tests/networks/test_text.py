@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 import tubeloss
 from tests.helpers import ROOT, measure, run_examples, run_shell_examples
+from tests.released_models import check_saved
 from tubeloss import TextPairTubeRegressor
 from tubeloss.cli.app import app
 from tubeloss.text import encoders
@@ -283,3 +284,24 @@ TextPairTubeRegressor().fit([[f"item {i}", "an item"] for i in range(30)], range
 assert "torch" not in sys.modules and "lightgbm" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True)
+
+
+def test_pairs_of_new_queries_are_covered():
+    def vectors(texts):
+        seeds = (zlib.crc32(text.encode()) for text in texts)
+        return np.array([np.random.default_rng(seed).normal(size=32) for seed in seeds])
+
+    def rated(queries, seed):
+        rng = np.random.default_rng(seed)
+        query = rng.choice(queries, 1000)
+        X = pd.DataFrame({"a": query.astype(str), "b": [f"page {seed} {i}" for i in range(1000)]})
+        leniency = np.random.default_rng(9).normal(0, 0.7, 600)[query]
+        return X, (vectors(X["a"]) * vectors(X["b"])).sum(axis=1) / 6 + rng.normal(leniency, 0.4)
+
+    model = TextPairTubeRegressor(encoder=vectors, n_members=1, random_state=0)
+    model.fit(*rated(range(40), 0))
+    assert 0.86 < measure(model, *rated(range(40, 600), 1))[0] < 0.95
+
+
+def test_each_format_still_gives_its_answers():
+    check_saved("text.tube", tolerance=1e-3)

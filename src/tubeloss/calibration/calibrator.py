@@ -1,7 +1,7 @@
 """Conformal calibration: widen or narrow nested intervals until held-out rows are covered."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Literal, get_args
+from typing import Any
 
 import numpy as np
 
@@ -9,12 +9,10 @@ from tubeloss.calibration.grid import Grid
 from tubeloss.calibration.limits import Limits
 from tubeloss.calibration.scores import HeldOutScores
 from tubeloss.maths.bands import Bands, distance_at, score_at
-from tubeloss.maths.checks import Floats
+from tubeloss.maths.checks import Floats, Side
 from tubeloss.maths.conformal import conformal_rank
 from tubeloss.storage.records import stored
 
-Side = Literal["both", "upper", "lower"]
-SIDES = get_args(Side)
 # A row that ties with the chosen score must not fall outside by a rounding error.
 _SLACK = 1 + 1e-12
 

@@ -8,6 +8,7 @@ import pandas as pd
 import scipy
 
 from tubeloss.calibration.limits import Limits
+from tubeloss.data.calendar import Calendar, times_of
 from tubeloss.data.columns import Column
 from tubeloss.data.schema import Schema
 from tubeloss.maths.bands import Bands
@@ -37,7 +38,8 @@ _ROWS_TO_NARROW = 200
 class Forward:
     """How models fitted on the earlier rows covered ``rows`` later ones, before any widening.
 
-    If ``is_applied``, rows after ``until`` have a model and a calibration of their own.
+    If ``is_applied``, rows after ``until`` have a model and a calibration of their own. With a
+    ``calendar`` the time stands in several columns, and ``column`` lists them.
     """
 
     column: str
@@ -46,6 +48,7 @@ class Forward:
     rows: int
     coverage: float
     is_applied: bool
+    calendar: Calendar | None = None
 
     def ending_with(self, column: Column, cells: pd.Series) -> "Forward":
         """End the training period with the latest of these dates."""
@@ -55,7 +58,8 @@ class Forward:
         return replace(self, until=until.removesuffix(" 00:00:00"), encoded_until=encoded)
 
     def is_later(self, schema: Schema, encoded: Floats) -> Mask:
-        return encoded[:, schema.positions[self.column]] > self.encoded_until
+        place = schema.positions.get(self.column, -1)
+        return times_of(encoded, place, self.calendar) > self.encoded_until
 
 
 @stored("period")
@@ -67,14 +71,18 @@ class Period:
     first: float
     last: float
     unit_days: float
+    calendar: Calendar | None = None
 
     @property
     def days(self) -> float:
         return (self.last - self.first) * self.unit_days
 
+    def times(self, encoded: Floats) -> Floats:
+        return times_of(encoded, self.place, self.calendar)
+
     def days_after(self, encoded: Floats) -> Floats:
         """Negative within the period. A row without a date counts as its last day."""
-        return np.nan_to_num(encoded[:, self.place].astype(float) - self.last) * self.unit_days
+        return np.nan_to_num(self.times(encoded).astype(float) - self.last) * self.unit_days
 
 
 class Remoteness(NamedTuple):

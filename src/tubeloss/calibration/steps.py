@@ -159,12 +159,15 @@ def _overlap_and_effective_size(
     return overlap, separate_errors(errors, origins, ticks, overlap)
 
 
+def spaced_count(gaps: np.ndarray, length: float) -> float:
+    """Count the gaps between origins. One under ``length`` counts in part, as forecasts overlap."""
+    return float(np.minimum(gaps / length, 1).sum())
+
+
 def separate_errors(errors: Floats, origins: Ints, ticks: Ints, overlap: float) -> float:
     """Return the effective sample size, given overlapping origins and series that share dates."""
     dates, date, counts = np.unique(ticks, return_inverse=True, return_counts=True)
-    by_series, by_date = (
-        1 + np.minimum(np.diff(each) / overlap, 1).sum() for each in (origins, dates)
-    )
+    by_series, by_date = (1 + spaced_count(np.diff(each), overlap) for each in (origins, dates))
     products = (np.bincount(date, errors) ** 2).sum() - errors @ errors
     together = products / max(counts @ (counts - 1), 1) / (np.mean(errors**2) + 1e-300)
     # Misses are about as correlated as the square of the errors' correlation.

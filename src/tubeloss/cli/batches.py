@@ -10,14 +10,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from tubeloss.calibration.calibrator import Side
 from tubeloss.cli.inputs import features_for
 from tubeloss.cli.options import Request
 from tubeloss.cli.terminal import note
 from tubeloss.files.cells import Cells
 from tubeloss.files.conventions import Conventions
 from tubeloss.files.values import Reader
-from tubeloss.maths.checks import first_few
+from tubeloss.maths.checks import Side, first_few
 from tubeloss.tables.answers import Answers
 from tubeloss.wording import amount
 

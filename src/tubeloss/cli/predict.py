@@ -6,7 +6,6 @@ from typing import Any, cast
 
 import pandas as pd
 
-from tubeloss.calibration.calibrator import Side
 from tubeloss.cli.batches import Predictions, Tally, predict_batch
 from tubeloss.cli.inputs import (
     features_for,
@@ -23,6 +22,7 @@ from tubeloss.cli.terminal import note, progress
 from tubeloss.files.conventions import Conventions
 from tubeloss.files.values import Reader
 from tubeloss.files.writing import check_format, check_room, table_writer, write_frame
+from tubeloss.maths.checks import Side
 from tubeloss.tables.answers import Answers
 
 

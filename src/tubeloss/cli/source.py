@@ -44,7 +44,9 @@ class Reading(NamedTuple):
         _option(help="What separates the cells: tab, space or any character.", callback=_delimiter),
     ] = None
     decimal: Annotated[DecimalMark | None, _option(help="Decimal mark.")] = None
-    date_format: Annotated[str | None, _option(help="Format of dates, such as %d/%m/%Y.")] = None
+    date_format: Annotated[
+        str | None, _option(help="Format of dates, such as %d/%m/%Y, %Y%m, %YQ%q or %Y-W%V.")
+    ] = None
     na: Annotated[
         list[str] | None,
         _option(

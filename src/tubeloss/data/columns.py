@@ -165,6 +165,8 @@ def _kind_of(name: str, cells: pd.Series) -> Kind:
 def scale(values: Floats, centre: Any, spread: Any) -> Floats:
     with np.errstate(over="ignore"):
         scaled = values - centre
+        # Trees split at exactly zero, and a workbook's 15 digits must not move a row across.
+        scaled[np.abs(scaled) <= 1e-14 * np.abs(centre)] = 0
         scaled /= spread
     return np.clip(scaled, -_FARTHEST, _FARTHEST, out=scaled)
 

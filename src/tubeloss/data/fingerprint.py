@@ -6,6 +6,7 @@ import numpy as np
 
 from tubeloss.maths.checks import Floats, Ints
 from tubeloss.storage.records import stored
+from tubeloss.threads import chunks
 
 _SAMPLE_SIZE = 16_384
 _TOLERATED_SHARE = 0.05
@@ -16,8 +17,7 @@ def hash_rows(features: Floats, target: Floats) -> tuple[Ints, Ints]:
     """Return a hash of each row's features, and one of its features and target together."""
     weights = _mix(np.arange(1, features.shape[1] + 1, dtype=np.uint64)) | np.uint64(1)
     hashes = np.empty((2, len(features)), np.uint64)
-    step = 1 + _CHUNK_CELLS // features.shape[1]
-    for chunk in (slice(start, start + step) for start in range(0, len(features), step)):
+    for chunk in chunks(len(features), 1 + _CHUNK_CELLS // features.shape[1]):
         hashes[0, chunk] = _mix(_bits(features[chunk]) @ weights)
         hashes[1, chunk] = _mix(hashes[0, chunk] + _bits(target[chunk]))
     return hashes[0], hashes[1]

@@ -18,7 +18,7 @@ from tubeloss.data.sample import Labelled, Sample
 from tubeloss.data.schema import Schema, require_columns
 from tubeloss.data.spare import SpareRows, has_near_copies
 from tubeloss.data.timeline import TimeColumn, Timeline
-from tubeloss.distributed.cluster import connected
+from tubeloss.distributed.cluster import check_frame, connected
 from tubeloss.distributed.originals import original_kinds, restored
 from tubeloss.distributed.shards import ClusterRows, Table
 from tubeloss.distributed.survey import (
@@ -98,8 +98,7 @@ def fit(
 def _check(estimator: Any, frame: Any) -> None:
     if type(estimator) is not TubeRegressor or estimator.estimator is not None:
         raise ValueError("distributed.fit takes a TubeRegressor with its built-in centre.")
-    if not isinstance(frame, dd.DataFrame):
-        raise ValueError(f"frame must be a Dask data frame; got {type(frame).__name__}.")
+    check_frame(frame)
     if estimator.calibration == "cross":
         raise ValueError("calibration='cross' needs all rows in one process. Use 'auto'.")
     estimator._loss_settings()

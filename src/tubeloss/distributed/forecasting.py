@@ -14,7 +14,6 @@ import pandas as pd
 from distributed import Client
 from sklearn.base import clone
 
-from tubeloss.calibration.calibrator import Side
 from tubeloss.data.schema import require_columns
 from tubeloss.distributed.cluster import check_frame, connected, live_workers, results
 from tubeloss.distributed.series_rows import (
@@ -24,6 +23,7 @@ from tubeloss.distributed.series_rows import (
     sampled_rows,
     selected,
 )
+from tubeloss.maths.checks import Side
 from tubeloss.series.answers import warn_if_pooled
 from tubeloss.series.columns import Columns, checked_frame, warn_of_unused_columns
 from tubeloss.series.forecaster import TubeForecaster

@@ -9,9 +9,9 @@ import dask.dataframe as dd
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from tubeloss.calibration.calibrator import Side
 from tubeloss.distributed.cluster import check_frame
 from tubeloss.distributed.originals import restored
+from tubeloss.maths.checks import Side
 
 
 def predict(
@@ -47,6 +47,6 @@ def predict(
 
 def _predict(partition: pd.DataFrame, model: Any, options: tuple[Any, ...]) -> pd.DataFrame:
     check_is_fitted(model)
-    kinds = {column.name: column.kind for column in model.fitted_.schema.used}
+    kinds = {c.name: c.kind for c in model.fitted_.schema.used if not c.unit}
     by_label = {label: kinds.get(str(label), "text") for label in partition.columns}
     return model.predict_frame(restored(partition, by_label), *options)

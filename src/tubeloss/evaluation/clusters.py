@@ -1,12 +1,12 @@
 """Which rows of a table may miss together: those close in time, of one group, or side by side."""
 
-import re
 from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
 from tubeloss.data.codes import cluster_codes
+from tubeloss.data.date_parts import named_parts
 from tubeloss.evaluation.columns import as_numbers, is_ordered
 from tubeloss.evaluation.dependence import Clustering
 from tubeloss.maths.checks import Floats
@@ -15,10 +15,6 @@ _STRETCHES = (8, 32, 128, 1024)
 _MOST_COLUMNS = 4
 # A few groups, such as regions, are fixed. Many are a random sample, which adds uncertainty.
 _FEWEST_GROUPS, _FEWEST_UNNAMED_GROUPS = 10, 30
-_CALENDAR = [
-    re.compile(rf"(.*[_ .])?({unit})", re.IGNORECASE)
-    for unit in ("year|yr", "month|mnth", "week|week_?of_?year", "day|day_?of_?(month|year)")
-]
 
 
 def find_clusterings(
@@ -65,7 +61,7 @@ def date_columns(columns: dict[str, pd.Series]) -> list[str]:
 def calendar_columns(columns: dict[str, pd.Series]) -> list[str]:
     """Return the numbers that spell a date, from the year down."""
     numbers = [name for name, cells in columns.items() if cells.dtype.kind in "iuf"]
-    return [name for unit in _CALENDAR for name in filter(unit.fullmatch, numbers)]
+    return list(max(named_parts(numbers), key=len, default={}).values())
 
 
 def sorted_by(columns: dict[str, pd.Series]) -> list[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from itertools import islice
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]
+Side = Literal["both", "upper", "lower"]
+SIDES = get_args(Side)
 
 
 def is_number(value: Any) -> bool:

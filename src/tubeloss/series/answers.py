@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from tubeloss.calibration.calibrator import SIDES, Side
 from tubeloss.estimator import TubeEstimator
-from tubeloss.maths.checks import check_choice, check_count, check_shares, is_number
+from tubeloss.maths.checks import SIDES, Side, check_choice, check_count, check_shares, is_number
 from tubeloss.series.future import origins_and_future
 from tubeloss.series.paths import Paths, refuse_many_rows
 from tubeloss.series.state import ForecastState

@@ -6,12 +6,19 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from tubeloss.calibration.calibrator import SIDES, Side
 from tubeloss.data.columns import Column
 from tubeloss.data.schema import Schema
 from tubeloss.evaluation.columns import groups_of
 from tubeloss.evaluation.result import CURVE_LEVELS
-from tubeloss.maths.checks import Floats, Ints, check_choice, check_level, check_tolerance
+from tubeloss.maths.checks import (
+    SIDES,
+    Floats,
+    Ints,
+    Side,
+    check_choice,
+    check_level,
+    check_tolerance,
+)
 from tubeloss.series.backtest_result import STEP, Backtest
 from tubeloss.series.columns import Columns
 from tubeloss.series.holiday_calendar import Holidays

@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from tubeloss.calibration.calibrator import Side
-from tubeloss.maths.checks import check_count
+from tubeloss.maths.checks import Side, check_count
 from tubeloss.series.answers import ForecastAnswers, warn_if_pooled
 from tubeloss.series.backtest import (
     Judging,

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from tubeloss.calibration.steps import spaced_count
 from tubeloss.maths.checks import Floats, Ints
 from tubeloss.series.groups import crossed, group_codes
 from tubeloss.series.past_errors import PastErrors, Traits
@@ -70,7 +71,7 @@ def kinds_of(traits: Traits) -> Ints:
 
 def separate_dates(ticks: Ints, h: int) -> float:
     """Return how many forecasts without a step in common these origins are worth."""
-    return float(1 + np.minimum(np.diff(np.unique(ticks)) / h, 1).sum())
+    return 1 + spaced_count(np.diff(np.unique(ticks)), h)
 
 
 def nearest_covariance(matrix: Floats) -> Floats:
@@ -90,7 +91,7 @@ def _step_correlation(past: PastErrors, prior: Floats, prior_worth: float) -> Fl
     h, root = len(prior), np.sqrt(past.weight)[:, None]
     products, pairs = (each.T @ each for each in (past.scores * root, past.information * root))
     # In each series, origins less than h apart count as one.
-    worth = np.minimum(np.abs(np.diff(past.ticks, prepend=-np.inf)) / h, 1).sum()
+    worth = spaced_count(np.abs(np.diff(past.ticks, prepend=-np.inf)), h)
     prior_pairs = prior_worth * past.weight.sum() / worth
     result = (products + prior_pairs * prior) / (pairs + prior_pairs)
     # Means of ranges overstate a correlation r, by about r^2 times this.

@@ -9,9 +9,8 @@ import numpy as np
 import pandas as pd
 
 from tubeloss.caching import cached_property
-from tubeloss.calibration.calibrator import Side
 from tubeloss.calibration.steps import StepCalibrator
-from tubeloss.maths.checks import Floats, Ints, first_few
+from tubeloss.maths.checks import Floats, Ints, Side, first_few
 from tubeloss.series.archive import with_archive
 from tubeloss.series.dependence import Dependence
 from tubeloss.series.distribution import Distribution, evidence

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tubeloss.calibration.steps import StepCalibrator
+from tubeloss.calibration.steps import StepCalibrator, spaced_count
 from tubeloss.maths.checks import Floats
 from tubeloss.series.anchor import Anchor, usual_scale
 from tubeloss.series.calibrating import calibrate_steps
@@ -125,7 +125,7 @@ def _training_cases(
     is_known = ~np.isnan(errors)
     if not is_known.any():  # No series has ever varied, so any tube will do.
         errors = np.ones(errors.shape) * (-1) ** np.arange(len(errors))[:, None]
-    separate = np.minimum(np.diff(replay.query.origins[is_known.any(axis=1)]) / options.h, 1).sum()
+    separate = spaced_count(np.diff(replay.query.origins[is_known.any(axis=1)]), options.h)
     # Chronos-2 is weighed on whole origins, so all of their steps need held-out tubes.
     share = 1 if options.model == "chronos" else 0.2
     return TrainingCases(

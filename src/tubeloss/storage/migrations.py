@@ -272,6 +272,10 @@ def _from_5_to_6(record: Record) -> None:
     match record.tag:
         case "forecast_state":
             record.last_update = record.conventions = None
+        case "column":
+            record.unit = ""
+        case "forward" | "period":
+            record.calendar = None
 
 
 _STEPS = [_from_1_to_2, _from_2_to_3, _from_3_to_4, _from_4_to_5, _from_5_to_6]

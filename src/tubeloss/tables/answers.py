@@ -6,9 +6,8 @@ import numpy as np
 import pandas as pd
 
 from tubeloss.caching import cached_property
-from tubeloss.calibration.calibrator import Side
 from tubeloss.data.sample import Features
-from tubeloss.maths.checks import Floats, check_shares, first_few
+from tubeloss.maths.checks import Floats, Side, check_shares, first_few
 from tubeloss.tables.explanation import explanation
 from tubeloss.tables.grouping import groups_to_sum
 from tubeloss.tables.parts import Part, chances, quantiles

@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 
 from tubeloss.data.codes import cluster_codes, pair_codes
+from tubeloss.data.columns import DAY
 from tubeloss.data.groups import combined_keys
 from tubeloss.data.schema import Schema
 from tubeloss.maths.checks import Floats, Ints
 from tubeloss.storage.records import stored
 
 _MOST_COLUMNS = 60
-_DAYS, _DAY = (1, 7, 28), 86_400
+_DAYS = (1, 7, 28)
 
 
 @stored("clusters")
@@ -62,7 +63,7 @@ def clusterings(schema: Schema, X: Floats) -> Iterator[Clusters]:
         if column.kind == "date":
             start = -column.centre / column.spread
             for days in _DAYS:
-                yield Clusters(np.array([place]), start, days * _DAY / column.spread)
+                yield Clusters(np.array([place]), start, days * DAY / column.spread)
         elif column.kind != "text" and 1 < len(pd.unique(X[:, place])) < 0.9 * len(X):
             repeated.append(place)
             yield Clusters(np.array([place]))

@@ -5,8 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from tubeloss.calibration.calibrator import Side
-from tubeloss.maths.checks import Floats
+from tubeloss.maths.checks import Floats, Side
 from tubeloss.tables.answers import Answers
 from tubeloss.tables.intervals import TableIntervals
 

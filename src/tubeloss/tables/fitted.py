@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from tubeloss.caching import cached_property
-from tubeloss.calibration.calibrator import SIDES, Side
 from tubeloss.calibration.forward import Forward
 from tubeloss.calibration.groups import GroupScores
 from tubeloss.calibration.held_out import HeldOut, check_held_out, check_row_count
@@ -20,13 +19,13 @@ from tubeloss.data.sample import Features
 from tubeloss.data.schema import Schema
 from tubeloss.data.support import NEW_LABEL, Support
 from tubeloss.data.target import Target
-from tubeloss.maths.checks import Floats, Ints, Mask, check_choice, check_level
+from tubeloss.maths.checks import SIDES, Floats, Ints, Mask, Side, check_choice, check_level
 from tubeloss.storage.records import require, stored
 from tubeloss.tables.entities import Entities
 from tubeloss.tables.parts import Part, joined_results
 from tubeloss.tables.recent import Recent
 from tubeloss.tables.routes import Predictor, Route, imputed
-from tubeloss.threads import Workers
+from tubeloss.threads import Workers, chunks
 
 # Rows are predicted in chunks of this many, to bound the memory.
 _CHUNK_ROWS = 65_536
@@ -226,8 +225,8 @@ def _by_novelty(rows: Ints, novelty: Ints) -> Iterator[tuple[Ints, Ints]]:
         codes = np.unique(cells.view(f"V{cells[0].nbytes}")[:, 0], return_inverse=True)[1]
         groups = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
     for group in groups:
-        for start in range(0, len(group), _CHUNK_ROWS):
-            yield novelty[group[0]], rows[group[start : start + _CHUNK_ROWS]]
+        for chunk in chunks(len(group), _CHUNK_ROWS):
+            yield novelty[group[0]], rows[group[chunk]]
 
 
 def held_out_for_new_values(fitted: Fitted, workers: Workers) -> dict[str, HeldOut]:

@@ -6,14 +6,13 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from tubeloss.calibration.calibrator import Side
 from tubeloss.data.caller import warn_caller
 from tubeloss.data.fingerprint import hash_rows
 from tubeloss.data.groups import group_labels
 from tubeloss.data.inputs import as_frame, collected, is_table
 from tubeloss.data.sample import Features
 from tubeloss.data.schema import Schema, UnseenCategoryWarning, require_columns
-from tubeloss.maths.checks import Floats, Ints, Mask, first_few
+from tubeloss.maths.checks import Floats, Ints, Mask, Side, first_few
 from tubeloss.tables.answers import Answers
 from tubeloss.tables.fitted import Fitted
 from tubeloss.wording import shown

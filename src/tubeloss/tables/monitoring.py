@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tubeloss.calibration.calibrator import Side
 from tubeloss.data.inputs import as_target
 from tubeloss.evaluation import CURVE_LEVELS, Evaluation
-from tubeloss.maths.checks import Floats, check_tolerance
+from tubeloss.maths.checks import Floats, Side, check_tolerance
 from tubeloss.metrics import coverage
 from tubeloss.tables.answers import Answers
 from tubeloss.tables.fitted import Fitted

@@ -59,6 +59,10 @@ class TableTraining(TableModel, TubeEstimator, ABC):
     def _infer_schema(self, frame: pd.DataFrame, is_named: bool, rows: Ints) -> Schema:
         return Schema.infer(frame, is_named, rows if len(rows) < len(frame) else slice(None))
 
+    def _fold_groups(self, frame: pd.DataFrame) -> Ints | None:
+        """Return groups of rows to keep in one fold, when `fit` is given none."""
+        return None
+
     def _most_rows(self, data: Labelled, method: str) -> int:
         """Return how many of the rows the learner holds at once."""
         return len(data.y)
@@ -117,6 +121,8 @@ class TableTraining(TableModel, TubeEstimator, ABC):
         """
         settings, rng = self._loss_settings(), self._generator()
         data = Labelled.check(X, y, sample_weight, groups, calibrate_by)
+        if data.groups is None:
+            data = replace(data, groups=self._fold_groups(data.frame))
         method = calibration_method(self.calibration, len(data.y) > self._cross_up_to)
         if method == "none" and data.by:
             raise ValueError("calibrate_by cannot go with calibration='none'.")

@@ -50,9 +50,7 @@ class View:
         X = encoded.copy()
         X[:, self.hidden] = 0
         if self.period and self.follows_time:
-            X[:, self.period.place] = np.searchsorted(
-                self.stretch_ends, encoded[:, self.period.place]
-            )
+            X[:, self.period.place] = np.searchsorted(self.stretch_ends, self.period.times(encoded))
         return X
 
     def visible_novelty(self, novelty: Ints, schema: Schema) -> Ints:

@@ -27,6 +27,8 @@ _MOST_CHARACTERS = 20_000
 # Texts are embedded for this many pairs at a time, or for fewer that have this many characters.
 _BATCH_PAIRS, _BATCH_CHARACTERS = 256, 30_000
 _ALIGNED_PAIRS = 16
+# A text recurs if it is in this many pairs. One in over this share of them cannot be held out.
+_RECURRING, _MOST_HELD_OUT = 3, 0.2
 
 
 class TextWarning(UserWarning):
@@ -133,3 +135,21 @@ def _warn_of_bad_texts(cells: list[str], texts: list[str], encoder: Any) -> None
     if findings:
         message = f"{'; '.join(findings)}. Their intervals are less reliable."
         warn_caller(message, TextWarning)
+
+
+def shared_text_groups(pairs: pd.DataFrame) -> Ints | None:
+    """Group the pairs by their commoner text, or return None if no text recurs.
+
+    The model learns how a recurring text, such as a query, is rated. Held-out pairs that shared it
+    with the training pairs would err less than the pairs of a new query.
+    """
+    texts = pd.factorize(pairs.map(str).to_numpy(object).ravel(), sort=True)[0]
+    counts = np.bincount(texts)
+    counts[(counts < _RECURRING) | (counts > _MOST_HELD_OUT * len(pairs))] = 0
+    if not counts.any():
+        return None
+    # Ties go by the alphabet, so that the columns' order does not matter.
+    ends = np.sort(texts.reshape(-1, 2), axis=1)
+    commoner = ends[np.arange(len(ends)), counts[ends].argmax(axis=1)]
+    own = len(counts) + np.arange(len(ends))
+    return pd.factorize(np.where(counts[commoner] > 0, commoner, own))[0]

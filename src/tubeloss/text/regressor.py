@@ -17,7 +17,7 @@ from tubeloss.tables.base import BaseTubeRegressor
 from tubeloss.text.encoders import DEFAULT_ENCODER, PROBE_TOLERANCE, open_encoder, probe
 from tubeloss.text.learner import PairTube, fit_pair_kernel
 from tubeloss.text.network import fit_pair_network
-from tubeloss.text.pairs import IDENTITY, best_comparison, encode_pairs
+from tubeloss.text.pairs import IDENTITY, best_comparison, encode_pairs, shared_text_groups
 from tubeloss.threads import Workers, thread_count
 
 
@@ -117,6 +117,9 @@ class TextPairTubeRegressor(BaseTubeRegressor):
             if cells.dtype.kind in "biufmM":
                 raise ValueError(f"Column {name!r} must hold text, but holds {cells.dtype}.")
         return Schema([Column(str(name), "text") for name in frame.columns], is_named)
+
+    def _fold_groups(self, frame: pd.DataFrame) -> Ints | None:
+        return shared_text_groups(frame) if frame.shape[1] == 2 else None
 
     def _encode(self, schema: Schema, frame: pd.DataFrame, rows: Ints | None = None) -> Floats:
         pairs = frame[schema.names] if rows is None else frame[schema.names].iloc[rows]

@@ -50,7 +50,11 @@ def fit(
     weight: Annotated[str | None, typer.Option(metavar="COL", help="The rows' weights.")] = None,
     calibrate_by: CalibrateBy = None,
     time: Annotated[
-        str, typer.Option(metavar="COL", help="The column of dates; or year,month; or none.")
+        str,
+        typer.Option(
+            metavar="COL",
+            help="When each row happened: a column, several such as year,month, or none.",
+        ),
     ] = "auto",
     model: Annotated[
         Learner, typer.Option(help="kernel and neural are the paper's two learners.")
