@@ -156,3 +156,17 @@ def test_a_column_for_each_series(run, names, time):
     assert list(found) == ["shop", "month", "y"]
     assert (list(found["shop"].unique()), list(found["y"])) == (names, list(tea["units"]))
     assert "add --wide" in run(f"forecast a.csv --time month --target units {FAST}", code=1).err
+
+
+def test_later_files_are_read_as_the_first_was(run):
+    past, export = (rows.replace("north", "север") for rows in (PAST, SALES))
+    command = f"--time month --target units --id shop,item {FAST} --save f.tube"
+    for name, rows in {"past": past, "export": export}.items():
+        rows.to_csv(f"{name}.csv", index=False, sep="^", encoding="cp1251")
+        with pd.ExcelWriter(f"{name}.xlsx") as book:
+            rows.assign(units=0).to_excel(book, sheet_name="Budget", index=False)
+            rows.to_excel(book, sheet_name="Actual", index=False)
+    for suffix, options in [("csv", "--delimiter ^ --encoding cp1251"), ("xlsx", "--sheet actual")]:
+        run(f"forecast past.{suffix} {command} {options}")
+        output = run(f"update f.tube export.{suffix} -o f.tube")
+        assert "12 new values, 0 revised values, 0 new series" in output.out

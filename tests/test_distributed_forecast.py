@@ -231,15 +231,15 @@ def test_condensed_ends_decide_and_say_what_all_series_would(priced_table, last,
     assert outcome(Ends.joined(parts)) == outcome(ends)
 
 
-COMMAND = "--id UNIQUE_ID --time ds --target y --horizon 4 --preset fast --jobs 1 --static state"
+COMMAND = "--id UNIQUE_ID --time ds --target y --preset fast --jobs 1 --static state"
 
 
 @pytest.mark.parametrize(
     ("options", "note"),
     [
-        ("--quantile 0.9", "Known in advance: price, offer."),
+        ("--horizon 4 --quantile 0.9", "Known in advance: price, offer."),
         ("--horizon 5 --side upper", "Not used: price, offer."),
-        ("--future plan.parquet --holidays US", "Forecast 14 series."),
+        ("--horizon 4 --future plan.parquet --holidays US", "Forecast 14 series."),
     ],
 )
 def test_the_command_writes_what_it_does_in_one_process(client, run, tmp_path, options, note):
@@ -291,5 +291,5 @@ def test_several_id_columns_and_months_in_two(client, run):
 def test_the_command_refuses_before_it_starts_a_cluster(run, monkeypatch, arguments, message):
     monkeypatch.setattr(forecast_cluster, "connected", None)
     shops().to_parquet("t.parquet")
-    output = run(f"forecast {arguments} {COMMAND} --workers 2", code=[1, 2])
+    output = run(f"forecast {arguments} {COMMAND} --horizon 4 --workers 2", code=[1, 2])
     assert message in " ".join(output.err.replace("│", "").split())

@@ -60,7 +60,7 @@ def test_a_planners_week(run):
         "by-month.xlsx", index_label="item"
     )
     check_commands("forecasting", run)
-    forecast = pd.read_excel("forecast.xlsx")
+    forecast = pd.read_excel("forecast.xlsx", engine="openpyxl")
     assert len(forecast) == 4 * 8
     assert forecast["week"].min() == latest + pd.Timedelta(weeks=1)
 

@@ -70,6 +70,9 @@ def commands_of(source, options, peer):
             ("forecast", FORECAST, ["forecast", peer]),
             ("forecast --total", f"{FORECAST} --total", None),
             ("forecast --report", report, None),
+            ("forecast --save", f"{FORECAST} --save f.tube", None),
+            ("predict", "predict f.tube -o out.csv", None),
+            ("update, whole export", "update f.tube train.csv -o fresh.tube", None),
         ]
     commands = [
         (f"fit {options}", f"fit train.csv --target y -o m.tube {options}", ["fit", peer]),

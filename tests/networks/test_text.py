@@ -300,7 +300,7 @@ def test_pairs_of_new_queries_are_covered():
 
     model = TextPairTubeRegressor(encoder=vectors, n_members=1, random_state=0)
     model.fit(*rated(range(40), 0))
-    assert 0.86 < measure(model, *rated(range(40, 600), 1))[0] < 0.95
+    assert 0.88 < measure(model, *rated(range(40, 600), 1))[0] < 0.97
 
 
 def test_each_format_still_gives_its_answers():

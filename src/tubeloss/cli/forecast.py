@@ -51,7 +51,7 @@ def run_forecast(
         )
     if outputs.model:
         own = {"time": layout.time, "is_wide": layout.is_wide, "levels": question.levels}
-        forecaster.file_conventions_ = conventions | own
+        forecaster.file_conventions_ = conventions | own | {"sheet": source.reading.sheet}
         forecaster.save(outputs.model)
         note(f"Saved {outputs.model}.")
     write_answer(forecaster, question, answer, outputs.table)

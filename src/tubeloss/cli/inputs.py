@@ -9,7 +9,7 @@ import pandas as pd
 
 from tubeloss.cli.source import Source
 from tubeloss.cli.terminal import note
-from tubeloss.files.cells import find_name
+from tubeloss.files.cells import Format, find_name
 from tubeloss.files.conventions import EVERY_COLUMN, Conventions
 from tubeloss.files.tables import open_table, read_whole
 from tubeloss.files.values import Reader
@@ -18,10 +18,12 @@ from tubeloss.maths.checks import first_few
 
 @contextmanager
 def opened(source: Source, model: Any = None) -> Iterator[Conventions]:
-    """Open a table. With a model, its training file's --na values and formats apply too."""
+    """Open a table. With a model, how its training file was read applies too."""
     in_training = model.file_conventions_ if model else {}
     reading = source.reading
-    with open_table(source.path, reading.encoding, reading.sheet, reading.delimiter) as table:
+    given = {name: getattr(reading, name) for name in Format._fields}
+    usual = Format._make(map(in_training.get, Format._fields))
+    with open_table(source.path, usual, **given) as table:
         na: dict[str, list[str]] = {}
         for name, values in in_training.get("na", {}).items():
             with suppress(ValueError):  # This file need not have that column.
@@ -30,7 +32,9 @@ def opened(source: Source, model: Any = None) -> Iterator[Conventions]:
             name, is_named, value = entry.rpartition("=")
             column = find_name(name, table.names) if is_named else EVERY_COLUMN
             na.setdefault(column, []).append(value.strip())
-        yield Conventions(table, reading.decimal, reading.date_format, na, in_training)
+        yield Conventions(
+            table, reading.decimal, reading.date_format, na, in_training, reading.encoding
+        )
 
 
 @contextmanager

@@ -19,7 +19,7 @@ LAYOUTS = [
     ("year", "day of year", "hour", "minute"),
     ("year", "quarter"),
 ]
-_UNIT_ORDER = [
+UNIT_ORDER = [
     "year",
     "quarter",
     "month",
@@ -84,7 +84,7 @@ def named_parts(names: Iterable[str]) -> list[dict[str, str]]:
         if part and part.unit not in ("weekday", "hour", "minute"):
             subjects.setdefault(part.subject, {}).setdefault(part.unit, name)
     return [
-        {unit: parts[unit] for unit in _UNIT_ORDER if unit in parts}
+        {unit: parts[unit] for unit in UNIT_ORDER if unit in parts}
         for subject, parts in subjects.items()
         if (len(parts) > 1 or subject in _OF_A_ROW) and not _OF_A_THING.search(subject)
     ]
@@ -111,7 +111,7 @@ def units_of_parts(columns: pd.DataFrame) -> list[str]:
     for place, (_, cells) in enumerate(columns.items()):
         units[place] = units[place] or _unit_by_values(cells, units)
     # A month and a day are enough to put the rows of one year in order.
-    ordered = tuple(sorted({"year", *filter(None, units)}, key=_UNIT_ORDER.index))
+    ordered = tuple(sorted({"year", *filter(None, units)}, key=UNIT_ORDER.index))
     is_time = any(ordered == layout[: len(ordered)] for layout in LAYOUTS)
     if not (all(units) and is_time and len(set(units)) == len(units)):
         found = (

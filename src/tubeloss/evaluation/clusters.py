@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from tubeloss.data.codes import cluster_codes
-from tubeloss.data.date_parts import named_parts
+from tubeloss.data.date_parts import UNIT_ORDER, named_parts
 from tubeloss.evaluation.columns import as_numbers, is_ordered
 from tubeloss.evaluation.dependence import Clustering
 from tubeloss.maths.checks import Floats
@@ -61,7 +61,9 @@ def date_columns(columns: dict[str, pd.Series]) -> list[str]:
 def calendar_columns(columns: dict[str, pd.Series]) -> list[str]:
     """Return the numbers that spell a date, from the year down."""
     numbers = [name for name, cells in columns.items() if cells.dtype.kind in "iuf"]
-    return list(max(named_parts(numbers), key=len, default={}).values())
+    # The fullest date comes last, and so names each unit that it has.
+    parts = {u: name for date in sorted(named_parts(numbers), key=len) for u, name in date.items()}
+    return [parts[unit] for unit in UNIT_ORDER if unit in parts]
 
 
 def sorted_by(columns: dict[str, pd.Series]) -> list[str]:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,6 +23,14 @@ _NUMBER = re.compile(r"\W*\d[\d\W]*")
 # A formula's error is missing in a workbook, and so also in a text file that was saved from one.
 _FORMULA_ERRORS = ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"]
 MISSING = ["", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "Null", "null", "<NA>", *_FORMULA_ERRORS]
+
+
+class Format(NamedTuple):
+    """What it takes to find a file's cells. None leaves it to the file."""
+
+    encoding: str | None = None
+    sheet: str | None = None
+    delimiter: str | None = None
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,7 @@ class Conventions:
     # Further spellings of a missing value, by column.
     na: dict[str, list[str]] = field(default_factory=dict)
     in_training: dict[str, Any] = field(default_factory=dict)
+    given_encoding: str | None = None
     _decimals: dict[str, str] = field(default_factory=dict)
     _date_formats: dict[str, str] = field(default_factory=dict)
     # Where the century of a column's two-digit years ends.
@@ -48,6 +49,7 @@ class Conventions:
     def to_remember(self) -> dict[str, Any]:
         """Return what a model keeps of its training file, as ``in_training``."""
         return {
+            "encoding": self.given_encoding,
             "delimiter": self.table.delimiter,
             "decimal": vars(self).get("decimal"),
             "date_formats": self._date_formats,

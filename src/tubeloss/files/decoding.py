@@ -7,8 +7,11 @@ from pathlib import Path
 _BLOCK_SIZE = 2**17
 
 
-def encoding_of(path: Path) -> str:
-    """Judge by the first block that is not ASCII, as ASCII reads the same in every encoding."""
+def encoding_of(path: Path, usual: str | None) -> str:
+    """Judge by the first block that is not ASCII, as ASCII reads the same in every encoding.
+
+    What is not UTF-8 is taken for the ``usual`` encoding, or else for cp1252.
+    """
     with path.open("rb") as file:
         blocks = iter(partial(file.read, _BLOCK_SIZE), b"")
         sample = next((block for block in blocks if not block.isascii()), b"")
@@ -19,9 +22,10 @@ def encoding_of(path: Path) -> str:
     from bs4 import UnicodeDammit
 
     # Latin-1 fits any bytes, which keeps UnicodeDammit from asking XML declarations and whichever
-    # detector is installed. It is reached only if cp1252 has failed, and decoding then says so.
-    found = UnicodeDammit(sample, user_encodings=["utf-8", "cp1252", "latin-1"]).original_encoding
-    return "cp1252" if found == "latin-1" else str(found)
+    # detector is installed. It is reached only if both have failed, and decoding then says so.
+    encodings = ["utf-8", usual or "cp1252", "latin-1"]
+    found = UnicodeDammit(sample, user_encodings=encodings).original_encoding
+    return encodings[1] if found == "latin-1" else str(found)
 
 
 def as_utf8(path: Path, label: str, encoding: str, copy: Path, swaps: dict[int, str]) -> Path:

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from tubeloss.files.cells import HEAD_ROWS, Cells, check_width, column_names, header_row
+from tubeloss.files.cells import HEAD_ROWS, Cells, Format, check_width, column_names, header_row
 from tubeloss.files.decoding import as_utf8, encoding_of
 
 _LONGEST_ROW = 2**20
@@ -28,14 +28,13 @@ _WITH_DECIMAL_COMMA = re.compile(r"-?[\d.]+,\d+")
 class Delimited:
     """A text file's layout, from its first rows. ``scratch`` is a folder for a copy in UTF-8."""
 
-    def __init__(
-        self, path: Path, label: str, encoding: str | None, delimiter: str | None, scratch: Path
-    ) -> None:
+    def __init__(self, path: Path, label: str, given: Format, usual: Format, scratch: Path) -> None:
+        encoding, delimiter = given.encoding or encoding_of(path, usual.encoding), given.delimiter
         self.label, self._has_sound_quotes = label, False
         swaps = {ord(delimiter): _STAND_IN} if delimiter and not delimiter.isascii() else {}
-        self.path = as_utf8(path, label, encoding or encoding_of(path), scratch / "utf-8", swaps)
+        self.path = as_utf8(path, label, encoding, scratch / "utf-8", swaps)
         head = self._head()
-        self.delimiter = delimiter or _likeliest_delimiter(head)
+        self.delimiter = delimiter or _likeliest_delimiter(head, usual.delimiter)
         self._splits_at = _STAND_IN if swaps else self.delimiter
         rows = _ragged_rows(head, self._splits_at, label)
         self._header_number = header_row(label, rows[:HEAD_ROWS]) + 1
@@ -201,10 +200,10 @@ def _ragged_rows(head: str, delimiter: str, label: str) -> list[list[str]]:
     return rows
 
 
-def _likeliest_delimiter(head: str) -> str:
+def _likeliest_delimiter(head: str, usual: str | None) -> str:
     """Return the one that gives the most rows the same width. One column has no delimiter."""
     shares = {}
-    for delimiter in _USUAL_DELIMITERS:
+    for delimiter in _USUAL_DELIMITERS + (usual if usual and usual.isascii() else ""):
         single, wider = _split(head, delimiter, 1)
         if (
             any(map(any, single))

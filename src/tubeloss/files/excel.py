@@ -5,7 +5,7 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -41,8 +41,8 @@ class Sheet:
 
     delimiter = None
 
-    def __init__(self, path: Path, label: str, name: str | None) -> None:
-        rows, start, merged = _read(path, label, name)
+    def __init__(self, path: Path, label: str, name: str | None, usual: str | None) -> None:
+        rows, start, merged = _read(path, label, name, usual)
         found = header_row(label, [list(map(_as_text, row)) for row in rows[:HEAD_ROWS]])
         head = header_rows(rows, found, fill_merged(rows, start, merged))
         headers = joined_headers([list(map(_as_text, _without_drift(rows[i]))) for i in head])
@@ -68,9 +68,9 @@ class Sheet:
 
 
 def _read(
-    path: Path, label: str, name: str | None
+    path: Path, label: str, name: str | None, usual: str | None
 ) -> tuple[list[list[Any]], tuple[int, int], list[Corners]]:
-    """Return the rows, their place and the merged areas of the named or first filled sheet."""
+    """Return the rows, their place and the merged areas of the named, usual or first sheet."""
     with path.open("rb") as file, _reading(label):
         if zipfile.is_zipfile(file):
             size = sum(member.file_size for member in zipfile.ZipFile(file).infolist())
@@ -83,6 +83,9 @@ def _read(
         for sheet in book.sheets_metadata
         if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
     ]
+    if name is None and usual:
+        with suppress(ValueError):
+            name = find_name(usual, book.sheet_names, "sheet")
     candidates = shown if name is None else [find_name(name, book.sheet_names, "sheet")]
     for i, candidate in enumerate(candidates):
         with _reading(label):

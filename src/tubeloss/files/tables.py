@@ -11,7 +11,7 @@ from typing import Protocol
 
 import pyarrow as pa
 
-from tubeloss.files.cells import Cells
+from tubeloss.files.cells import Cells, Format
 
 STANDARD_STREAM = Path("-")
 PARQUET_SUFFIXES = (".parquet", ".pq")
@@ -33,16 +33,15 @@ class Table(Protocol):
 
 
 @contextmanager
-def open_table(
-    path: Path, encoding: str | None = None, sheet: str | None = None, delimiter: str | None = None
-) -> Iterator[Table]:
+def open_table(path: Path, usual: Format | None = None, **given: str | None) -> Iterator[Table]:
+    """``given`` are fields of `Format`. The ``usual`` ones serve where they fit the file."""
     label = "Standard input" if path == STANDARD_STREAM else str(path)
     if path.suffix.lower() in UNSUPPORTED_SUFFIXES:
         raise ValueError(f"tubeloss reads CSV, TSV, Excel and Parquet, and {path} is none of them.")
     with TemporaryDirectory(prefix="tubeloss-") as scratch:
         if path == STANDARD_STREAM or not (path.is_file() or path.is_dir()):
             path = _spooled(path, Path(scratch) / "input")
-        yield _by_content(path, label, encoding, sheet, delimiter, Path(scratch))
+        yield _by_content(path, label, Format(**given), usual or Format(), Path(scratch))
 
 
 def read_whole(table: Table) -> Cells:
@@ -62,14 +61,7 @@ def _spooled(path: Path, copy: Path) -> Path:
     return copy
 
 
-def _by_content(
-    path: Path,
-    label: str,
-    encoding: str | None,
-    sheet: str | None,
-    delimiter: str | None,
-    scratch: Path,
-) -> Table:
+def _by_content(path: Path, label: str, given: Format, usual: Format, scratch: Path) -> Table:
     """Go by the first bytes: standard input has no name, and many an .xls file is text."""
     signature = b""
     if path.is_file():
@@ -79,8 +71,8 @@ def _by_content(
     if signature[:4] in _WORKBOOK_SIGNATURES or path.suffix.lower() == ".xlsx":
         from tubeloss.files.excel import Sheet
 
-        return Sheet(path, label, sheet)
-    if sheet is not None:
+        return Sheet(path, label, given.sheet, usual.sheet)
+    if given.sheet is not None:
         raise ValueError(f"--sheet is for Excel workbooks, and {label} is not one.")
     is_parquet = signature[:4] == b"PAR1" and signature[4:] in (b"\x15", b"\x00")
     if is_parquet or path.is_dir() or path.suffix.lower() in PARQUET_SUFFIXES:
@@ -89,4 +81,4 @@ def _by_content(
         return Parquet(path, label)
     from tubeloss.files.delimited import Delimited
 
-    return Delimited(path, label, encoding, delimiter, scratch)
+    return Delimited(path, label, given, usual, scratch)
