@@ -14,6 +14,7 @@ from tubeloss.cli.inputs import whole_table
 from tubeloss.cli.options import Layout
 from tubeloss.cli.series_tables import read_first_tables
 from tubeloss.cli.source import Source
+from tubeloss.cli.times import times_in
 
 pytestmark = pytest.mark.filterwarnings("ignore:The history is too short")
 FAST = "--horizon 3 --preset fast"
@@ -170,3 +171,22 @@ def test_later_files_are_read_as_the_first_was(run):
         run(f"forecast past.{suffix} {command} {options}")
         output = run(f"update f.tube export.{suffix} -o f.tube")
         assert "12 new values, 0 revised values, 0 new series" in output.out
+
+
+@pytest.mark.parametrize(
+    ("name", "freq", "is_date"), [("t", "MS", True), ("Date", "D", True), ("t", "D", False)]
+)
+def test_excel_day_numbers(tmp_path, name, freq, is_date):
+    days = pd.date_range("2023-12-01", periods=30, freq=freq)
+    numbers = (days - pd.Timestamp("1899-12-30")).days
+    pd.DataFrame({"a": range(30), name: numbers}).to_csv(tmp_path / "a.csv", index=False)
+    assert list(read(tmp_path / "a.csv", name)[name]) == list(days if is_date else numbers)
+    with whole_table(Source(tmp_path / "a.csv")) as reader:
+        assert list(times_in(reader, name, after=pd.Series(days[:5]))) == list(days)
+
+
+def test_the_dates_need_not_come_first_and_a_launch_date_is_no_time(tmp_path):
+    (tmp_path / "a.csv").write_text("a,b,month\n7,2001,Jan-23\n8,2002,Feb-23\n")
+    assert list(read(tmp_path / "a.csv")) == ["unique_id", "month", "y"]
+    (tmp_path / "a.csv").write_text("item,launch,Jan-23,Feb-23,Mar-23\na,2020-01-05,1,2,3\n")
+    assert read(tmp_path / "a.csv")["ds"].dt.month.tolist() == [1, 2, 3]

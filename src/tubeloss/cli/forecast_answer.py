@@ -76,7 +76,7 @@ def write_answer(
     count = len(answer) if question.total else len(answer) // forecaster.h
     noun = "total" + "s" * (count > 1) if question.total else "series"
     times = answer.get(forecaster.time_col)
-    span = "" if times is None else f" It runs from {shown(times.min())} to {shown(times.max())}."
+    span = "" if times is None else f" Times: {span_of(times)}."
     note(f"Forecast {count:,} {noun}, with {found}.{span}")
     if not table.has_ids:
         answer = answer.drop(columns=table.columns.ids, errors="ignore")
@@ -85,6 +85,10 @@ def write_answer(
     write_frame(answer.astype(dict.fromkeys(mixed, "string")), output)
     if output:
         note(f"Wrote {len(answer):,} rows to {output}.")
+
+
+def span_of(times: pd.Series) -> str:
+    return " to ".join(dict.fromkeys(map(shown, [times.min(), times.max()])))
 
 
 def save_fans(forecaster: Any, forecast: pd.DataFrame, path: Path) -> None:

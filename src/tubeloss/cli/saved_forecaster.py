@@ -5,7 +5,7 @@ from typing import Any
 
 from tubeloss.cli import evaluate
 from tubeloss.cli.forecast import future_in_shell_words, run_backtest, with_own_names
-from tubeloss.cli.forecast_answer import Outputs, Question, save_fans, write_answer
+from tubeloss.cli.forecast_answer import Outputs, Question, save_fans, span_of, write_answer
 from tubeloss.cli.models import open_model
 from tubeloss.cli.outputs import check_model_output, check_report
 from tubeloss.cli.series_tables import read_later_future, read_later_table
@@ -15,7 +15,6 @@ from tubeloss.descriptions import history_line, update_line
 from tubeloss.files.cells import find_name
 from tubeloss.files.writing import check_room
 from tubeloss.series.backtest import NoLaterValuesError
-from tubeloss.wording import shown
 
 _WINDOWS = 3
 
@@ -76,9 +75,8 @@ def run_evaluate(
     }
     try:
         result = model.evaluate_forecasts(table, **judging)
-        times = result.forecasts["time"]
         note(
-            f"These are the model's forecasts from {shown(times.min())} to {shown(times.max())}, "
+            f"These are the model's forecasts for {span_of(result.forecasts['time'])}, "
             "beside the values that have come since its history ended."
         )
     except NoLaterValuesError:

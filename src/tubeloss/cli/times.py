@@ -11,6 +11,8 @@ from tubeloss.files.numbers import matches
 from tubeloss.files.values import Reader, refuse_cells
 from tubeloss.maths.checks import first_few
 
+# From 1982 to 2064.
+_EXCEL_DAY, _EXCEL_EPOCH = r"[345]\d{4}(\.\d+)?", pd.Timestamp("1899-12-30")
 _CLOCK = r"^(\d\d?)(?::([0-5]\d)(?::([0-5]\d))?)?$"
 
 
@@ -49,10 +51,27 @@ def _from_column(
     text = reader.text(name)
     if not reader.conventions.given_date_format and matches(text, ISO_DATE.pattern).all():
         return text.astype(object)  # The forecaster parses these itself, with their offsets.
+    if not counts_steps and (days := _excel_days(reader, name, text, history)) is not None:
+        return days
     are_whole = matches(text, WHOLE_NUMBER).sum() > text.count() / 2
     if are_whole and history is None and (counts_steps or not reader.holds_times(name)):
         return reader.numbers(name)
     return reader.dates(name, is_series=True, after=history)
+
+
+def _excel_days(
+    reader: Reader, name: str, text: pd.Series, history: pd.Series | None
+) -> pd.Series | None:
+    """Return dates if the cells are plainly Excel's day numbers, as a lost format leaves them."""
+    if reader.conventions.given_date_format or not matches(text.dropna(), _EXCEL_DAY).all():
+        return None
+    days = (_EXCEL_EPOCH + pd.to_timedelta(reader.numbers(name), unit="D")).dt.round("s")
+    if history is not None:  # 42023 may also be April 2023, if the history was written so.
+        trained = reader.conventions.in_training.get("date_formats", {}).get(name)
+        return None if trained and parse_times(text, trained).notna().all() else days
+    are_months = days.nunique() > 2 and (days.dt.is_month_start | days.dt.is_month_end).all()
+    is_named = bool(unit_in_name(name)) or "date" in name.casefold()
+    return days if (are_months or is_named) and not reader.holds_times(name) else None
 
 
 def _time_of_day(reader: Reader, name: str) -> pd.Series:

@@ -17,7 +17,7 @@ from tubeloss.files.values import Reader, check_no_missing_code
 from tubeloss.maths.checks import Floats, first_few
 
 _NUMBERED = r"^(\D*)(\d+)$"
-_FEWEST_PERIODS = 3
+_FEWEST_PERIODS, _EVIDENCE_ROWS = 3, 50
 _HEADER = "the header"
 
 
@@ -48,14 +48,20 @@ def hint(reader: Reader, layout: Layout) -> str:
 
 
 def _column_of_times(reader: Reader, layout: Layout) -> str | None:
-    """Return the column that --time names or else the first, if that plainly holds the times."""
+    """Return the column that --time names, or else the first that plainly holds times."""
     if layout.time and (names := _if_found(reader, layout.time)):
         return ",".join(names)
-    first = _printed(reader, reader.names[0]).dropna()
-    is_time = like_a_period(first).mean() > 0.5
-    has_periods = len(_period_headers(reader, may_count_steps=False)) > len(reader.names) / 2
-    # Item numbers such as 2001 look like years, and so do the headers of a sheet by period.
-    return reader.names[0] if is_time and not (has_periods and first.str.isdigit().all()) else None
+    periods = _period_headers(reader, may_count_steps=False)
+    has_periods = len(periods) > len(reader.names) / 2
+    if has_periods and not periods.str.isdigit().all():
+        return None
+    # Item numbers such as 2001 look like years, in the header as in a column.
+    for name in reader.names:
+        cells = _printed(reader, name).dropna()[:_EVIDENCE_ROWS]
+        may_be_digits = name == reader.names[0] and not has_periods
+        if (may_be_digits or not _are_numbers(cells)) and like_a_period(cells).mean() > 0.5:
+            return name
+    return None
 
 
 def _if_found(reader: Reader, time: str) -> list[str]:
@@ -75,14 +81,11 @@ def _by_series(
         )
     taken = time_columns(reader, layout.time)
     others = [name for name in reader.names if name not in taken]
-    names = [
-        name for name in others if not reader.cells.is_text(name) or _has_numbers(reader, name)
-    ]
-    names = [name for name in names if reader.infer(name).dtype.kind in "iuf"]
-    if not names:
+    series = {name: values for name in others if (values := _if_numbers(reader, name)) is not None}
+    if not (names := list(series)):
         raise ValueError(f"--wide finds no columns of numbers beside {layout.time!r}.")
     _note_unused([name for name in others if name not in names])
-    values = _values(reader, names)
+    values = np.column_stack(list(series.values()))
     last_time = _printed(reader, taken[0]).iloc[-1:].fillna("")
     if _ends_with_total(values) and not like_a_period(last_time).any():
         note(f"Left out row {reader.cells.rows[-1]}, which is the total of the others.")
@@ -110,7 +113,7 @@ def _by_period(
             "--wide finds no periods in the header, and no column of times. Name the column of "
             "times with --time or, if the headers are step numbers, that of the series with --id."
         )
-    values = _values(reader, list(periods.index))
+    values = np.column_stack([_numbers(reader, name) for name in periods.index])
     if _ends_with_total(values):
         note(f"Left out row {reader.cells.rows[-1]}, which is the total of the others.")
         reader, values = replace(reader, cells=reader.cells.without_last_row()), values[:-1]
@@ -145,7 +148,11 @@ def _naming_columns(reader: Reader, leading: list[str], is_filled: np.ndarray) -
     """Return as many of the first columns as it takes to tell the rows apart."""
     cells = pd.DataFrame({name: reader.verbatim(name) for name in leading}, reader.cells.rows)
     # Row numbers, as pandas and R write them, would be other ones in the next export.
-    if len(leading) > 1 and leading[0].startswith("Unnamed") and not _is_words(reader, leading[0]):
+    if (
+        len(leading) > 1
+        and leading[0].startswith("Unnamed")
+        and _are_numbers(_printed(reader, leading[0]))
+    ):
         leading = leading[1:]
     for count in range(1, len(leading) + 1):
         if not cells.loc[is_filled, leading[:count]].duplicated().any():
@@ -155,22 +162,25 @@ def _naming_columns(reader: Reader, leading: list[str], is_filled: np.ndarray) -
     return leading
 
 
-def _is_words(reader: Reader, name: str) -> bool:
-    return not _printed(reader, name).str.isdigit().all()
-
-
-def _has_numbers(reader: Reader, name: str) -> bool:
-    return bool(_printed(reader, name).str.contains(r"\d").any())
+def _are_numbers(cells: pd.Series) -> bool:
+    return bool(cells.str.fullmatch(r"-?\d+([.,]\d+)?").all())
 
 
 def _printed(reader: Reader, name: str) -> pd.Series:
     return reader.cells.printed(name).to_pandas().astype("string")
 
 
-def _values(reader: Reader, names: list[str]) -> Floats:
-    return np.column_stack(
-        [reader.numbers(name).to_numpy(float, na_value=np.nan) for name in names]
-    )
+def _numbers(reader: Reader, name: str) -> Floats:
+    return reader.numbers(name).to_numpy(float, na_value=np.nan)
+
+
+def _if_numbers(reader: Reader, name: str) -> Floats | None:
+    """Return None for a column of notes. Stray text among numbers is an error."""
+    try:
+        return _numbers(reader, name)
+    except ValueError:
+        reader.infer(name)
+        return None
 
 
 def _ends_with_total(values: Floats) -> bool:
