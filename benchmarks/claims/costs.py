@@ -1,4 +1,4 @@
-"""The cost of an ensemble and of a large kernel fit, each alone on two threads."""
+"""The cost of an ensemble and of a large kernel fit."""
 
 import tracemalloc
 
@@ -38,6 +38,6 @@ def describe_costs(lab):
     )
     return (
         f"- Against one network, five members take {shown}.\n"
-        f"- The kernel machine fits 100,000 rows of 20 features in {seconds:.0f} s, and allocates "
-        f"{peak:.1f} GiB at its peak."
+        f"- The kernel machine fits 100,000 rows of 20 features in {seconds:.0f} CPU seconds, "
+        f"and allocates {peak:.1f} GiB at its peak."
     )

@@ -33,10 +33,11 @@ def warm_up():
 
 
 def timed_fit(model, X, y):
+    """Return CPU time, as trials run side by side."""
     warm_up()
-    start = time.perf_counter()
+    start = time.process_time()
     model.fit(X, y)
-    return time.perf_counter() - start
+    return time.process_time() - start
 
 
 def spread(values, digits=2):
