@@ -28,13 +28,16 @@ MAIN_JOB = [
     "fit train.csv --target y -o m.tube",
     "predict m.tube new.csv -o out.xlsx",
     "evaluate m.tube out.xlsx --report report.html",
-    "forecast train.csv --time day --target y --horizon 7",
+    "forecast train.csv --time day --target y --horizon 7 --preset fast --save f.tube",
+    "update f.tube new.csv -o f.tube",
 ]
 EXTRA_JOBS = {
     "torch": "fit train.csv --target y -o extra.tube --model neural",
     "text": "fit train.csv --target y -o extra.tube --text-pair a b",
     "dask": "fit large.parquet --target y -o extra.tube --workers 2",
+    "pretrained": "forecast train.csv --time day --target y --horizon 7 --model chronos",
 }
+TESTED_EXTRAS = ["torch", "text", "dask"]
 
 
 def run(*command, cwd, fails_with=None):
@@ -48,12 +51,12 @@ def run(*command, cwd, fails_with=None):
 
 def lowest_versions():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
-    extras = [project["optional-dependencies"][extra] for extra in EXTRA_JOBS]
+    extras = [project["optional-dependencies"][extra] for extra in TESTED_EXTRAS]
     needs = [need for group in [project["dependencies"], *extras] for need in group]
     return [need.replace(">=", "==") for need in needs if ">=" in need]
 
 
-def install(folder, source, extra, versions):
+def install(folder, source, extras, versions):
     venv.create(folder / "env", with_pip=True, symlinks=os.name != "nt")
     programs = folder / "env" / ("Scripts" if os.name == "nt" else "bin")
     pip, url = (
@@ -65,16 +68,16 @@ def install(folder, source, extra, versions):
         url = next(folder.glob("*.whl")).as_uri()
     pins = {"lowest": lowest_versions(), "newest": []}
     pinned = pins[versions] if versions else ["--constraint", ROOT / "constraints.txt"]
-    name = f"tubeloss[{extra}]" if extra else "tubeloss"
+    name = f"tubeloss[{','.join(extras)}]" if extras else "tubeloss"
     run(*pip, "install", "--no-compile", f"{name} @ {url}", *pinned, cwd=folder)
     return programs
 
 
-def use(folder, programs, extra):
+def use(folder, programs, extras):
     run(programs / "python", "-c", TABLES, cwd=folder)
-    for job in MAIN_JOB + ([EXTRA_JOBS[extra]] if extra else []):
+    for job in MAIN_JOB + [EXTRA_JOBS[extra] for extra in extras]:
         run(programs / "tubeloss", *job.split(), cwd=folder)
-    for name, job in {} if extra else EXTRA_JOBS.items():
+    for name, job in {} if extras else EXTRA_JOBS.items():
         run(programs / "tubeloss", *job.split(), cwd=folder, fails_with=f'".[{name}]"')
 
 
@@ -94,16 +97,16 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--source", choices=["wheel", "git"], default="wheel")
     choice = parser.add_mutually_exclusive_group()
-    choice.add_argument("--extra", choices=list(EXTRA_JOBS))
+    choice.add_argument("--extra", action="append", default=[], choices=list(EXTRA_JOBS))
     choice.add_argument("--versions", choices=["lowest", "newest"])
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
-        folder, extra = Path(name), "dev" if arguments.versions else arguments.extra
-        programs = install(folder, arguments.source, extra, arguments.versions)
+        folder, extras = Path(name), ["dev"] if arguments.versions else arguments.extra
+        programs = install(folder, arguments.source, extras, arguments.versions)
         if arguments.versions:
             test(folder, programs, arguments.versions)
         else:
-            use(folder, programs, extra)
+            use(folder, programs, extras)
 
 
 if __name__ == "__main__":
