@@ -122,17 +122,38 @@ def test_limits(run):
     assert "below --max" in run(f"{command} --min 3 --max 2", code=2).err
 
 
-@pytest.mark.parametrize("form", ["%Y-%m-%d", "%b-%y", "%Y%m", "%d/%m/%Y", "X%Y.%m", None])
+@pytest.mark.parametrize(
+    "form", ["%Y-%m-%d", "%b-%y", "%Y%m", "%d/%m/%Y", "X%Y.%m", "Sales %b %Y", None]
+)
 def test_a_column_for_each_period(tmp_path, form):
     sheet = by_period(SALES, form or "%Y-%m-%d")
     if not form:
         sheet.columns = ["shop", "item", *SALES["month"][:42]]
     sheet["Total"] = sheet.iloc[:, 2:].sum(axis=1)
+    sheet.insert(14, "2020" if form != "%Y%m" else "Q4 2020", 9)
     sheet.insert(2, "price", [1.5, 2, 1.5, 2])
     sheet.loc[4] = ["Total", None, None, *sheet.iloc[:, 3:].sum()]
     sheet.to_excel(tmp_path / "a.xlsx", index=False)
     found = read(tmp_path / "a.xlsx").astype({"ds": SALES["month"].dtype})
     assert found.to_numpy().tolist() == SALES.to_numpy().tolist()
+
+
+def test_a_row_for_each_year(tmp_path):
+    parts = SALES.assign(year=SALES["month"].dt.year, name=SALES["month"].dt.strftime("%b"))
+    sheet = parts.pivot(index=["shop", "item", "year"], columns="name", values="units")
+    sheet.to_excel(tmp_path / "a.xlsx")
+    found = read(tmp_path / "a.xlsx").sort_values(["shop", "item", "ds"])
+    assert found.to_numpy().tolist() == SALES.to_numpy().tolist()
+    (tmp_path / "a.csv").write_text(",Q1,Q2,Q3,Q4\n2022,1,2,3,4\n2023,5,6,7,\n")
+    found = read(tmp_path / "a.csv")
+    assert (list(found["y"]), found["ds"].max()) == ([*range(1, 8)], pd.Timestamp("2023-07-01"))
+
+
+def test_item_numbers_are_not_years(tmp_path):
+    (tmp_path / "a.csv").write_text("sku,W1,W2,W3\n2001,1,2,3\n2002,4,5,6\n")
+    assert list(read(tmp_path / "a.csv", ids=["sku"])["ds"]) == [1, 2, 3] * 2
+    with pytest.raises(ValueError, match="with --id"):
+        read(tmp_path / "a.csv")
 
 
 def test_a_column_for_each_step(tmp_path):

@@ -12,6 +12,7 @@ from tubeloss.cli.options import Layout
 from tubeloss.cli.roles import listed_names
 from tubeloss.cli.source import Source
 from tubeloss.cli.times import time_columns, times_in
+from tubeloss.cli.wide_layout import hint
 from tubeloss.data.schema import Schema
 from tubeloss.files.dates import like_a_period
 from tubeloss.files.numbers import matches
@@ -106,7 +107,7 @@ def _series(reader: Reader, layout: Layout, after: pd.Series | None) -> tuple[pd
             raise ValueError("Name the table's columns with --time and --target.")
         times, target = time_columns(reader, layout.time), reader.find(layout.target)
     except ValueError as error:
-        raise ValueError(f"{error}{wide.hint(reader, layout)}") from None
+        raise ValueError(f"{error}{hint(reader, layout)}") from None
     layout = resolved(layout, reader.names)._replace(time=",".join(times), target=target)
     last_time = reader.cells.series(times[0]).iloc[-1:]
     if (
