@@ -49,6 +49,15 @@ def fit(
 ) -> TubeRegressor:
     """Fit a copy of ``estimator`` on the current Dask cluster, and return it as a local model.
 
+    The client fits a random sample of 400,000 rows, or with many columns down to 60,000. Then the
+    trees go on learning from random batches, so partitions may be sorted, uneven or empty. Each
+    batch doubles the rows so far, up to 30 million cells, until one cuts the error by less than
+    0.2%. There are at most 12: about 17 million rows of 20 features. If the sample has near-
+    duplicate rows, there are none, unless ``groups`` keeps those together.
+
+    The same seed and partitions give the same model with any number of workers. Dask repeats the
+    tasks of a lost worker.
+
     Parameters
     ----------
     frame : Dask data frame

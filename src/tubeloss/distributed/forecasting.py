@@ -57,6 +57,8 @@ def forecast(
     The table is checked and the model is fitted now, on the current Dask cluster. The forecasts
     themselves are lazy.
 
+    The client holds all distinct times, so round the times of single events before resampling them.
+
     Parameters
     ----------
     forecaster : TubeForecaster

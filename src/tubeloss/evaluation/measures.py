@@ -62,7 +62,7 @@ class Measures:
 
     @property
     def coverage_by_width(self) -> list[float] | None:
-        """The coverage in fifths of the rows, from the narrowest up, if there are enough."""
+        """The coverage in fifths of the rows, from the narrowest up, or None under 100."""
         if len(self.rows) < _ROWS_FOR_FIFTHS:
             return None
         return list(map(float, metrics.shares_along(self.widths, self.is_covered)))

@@ -91,7 +91,17 @@ class Evaluation(Measures):
 
     @property
     def clustered_by(self) -> list[str]:
-        """What the rows that miss together share, such as a date, if that widens the range."""
+        """What the rows that miss together share, such as a date, if that widens the range.
+
+        Shared misses are looked for among:
+
+        - rows close in time, by dates or by columns named like year, month, week and day;
+        - neighbouring rows, unless the table is sorted by its target or a category;
+        - one customer's rows, if `fit` found customers;
+        - the groups of ``by`` or ``calibrate_by``, if there are 10 or more;
+        - the categories of an unused or sorted column, if there are 30 or more;
+        - in a backtest, the steps of one forecast and the series on one date.
+        """
         return self._dependence.sources if self.effective_rows < 0.8 * len(self.rows) else []
 
     @property
@@ -130,6 +140,12 @@ class Evaluation(Measures):
         A slice is one label of a column, its blanks, or a range of its numbers or dates. The frame
         has its ``column``, ``label``, ``rows``, ``coverage``, ``missed_below`` and
         ``missed_above``. The test allows for how many slices were tried.
+
+        At a level of 90%, a slice of 10 rows or more is short if it covers 85% or less, that is
+        significantly below 89% (or the level less the tolerance), and a bad day or one unlucky
+        customer does not explain it. At other levels these gaps scale with ``sqrt(level * (1 -
+        level))``. The 60 most suspect slices are tested. If the whole table is short, only worse
+        slices are named.
         """
         shares = self._shares
         found = [
@@ -270,7 +286,17 @@ class Evaluation(Measures):
         return pd.Series(moves, names, float).sort_values(ascending=False, kind="stable")
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the figures and the verdict as plain values: what ``evaluate --json`` prints."""
+        """Return the figures and the verdict as plain values: what ``evaluate --json`` prints.
+
+        Most keys are attributes of the same name. The others are:
+
+        - ``rows``: how many there are.
+        - ``short_slices``: each one's ``column``, ``label``, ``rows``, ``coverage`` and misses.
+        - ``coverage_by_group``: each group's ``rows``, ``coverage``, ``low``, ``high``,
+          ``mean_width``, misses and ``is_short``; None without groups.
+        - ``training_rows``: whether the model has seen some of these rows. The verdict is then
+          None.
+        """
         groups = self.groups
         return {
             "rows": len(self.rows),

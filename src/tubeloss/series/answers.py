@@ -64,6 +64,13 @@ class ForecastAnswers(TubeEstimator):
 
         ``tube`` is the sum of `predict`'s, so totals add up. Their bounds do not.
 
+        They come from 1,000 or more simulated paths, and are the same at each call. The first call
+        after `fit`, `update` or `load` can take as long as a fit.
+
+        If series end at different times, a warning names them. Each adds its own next steps, and
+        ``over="series"`` gives only the times that all share. A series without a forecast is in no
+        total.
+
         Parameters
         ----------
         X_df, level, side, quantiles
@@ -73,8 +80,9 @@ class ForecastAnswers(TubeEstimator):
         over : {"steps", "series", "both"}
             "steps" gives a row for each series, "series" one for each time, and "both" one row.
         by : str or list of str, optional
-            Columns of ``static_features``. The series of each value are added up apart: at each
-            time with ``over="series"``, and otherwise over the steps too.
+            Columns of ``static_features`` or of the id. The series of each value are added up
+            apart: at each time with ``over="series"``, and otherwise over the steps too. Blanks
+            are a group, and dates come back as text.
 
         Returns
         -------
@@ -95,6 +103,8 @@ class ForecastAnswers(TubeEstimator):
 
         Each step's values follow `predict`'s quantiles, and go together across steps and series
         as past errors did. A call gives the same paths until ``random_state`` is another number.
+
+        It gives at most 100 million rows. `predict_total` has no such limit.
 
         Returns
         -------

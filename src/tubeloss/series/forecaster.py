@@ -40,7 +40,7 @@ class TubeForecaster(ForecastChecks):
     Parameters
     ----------
     h : int
-        Steps to forecast.
+        Steps to forecast: at most 2,000, and at most ten times the history.
     model : {"auto", "chronos", "lstm", "gru", "tcn"}
         "auto" mixes smoothing, regression and trees. "chronos" adds the pretrained Chronos-2, and
         needs the pretrained extra. The networks need the torch extra.
@@ -52,9 +52,10 @@ class TubeForecaster(ForecastChecks):
         A pandas frequency, or a step for integer times, to resample to. By default it is inferred.
     id_col : str or list of str, default="unique_id"
         The column that names each series, or several, such as ``["shop", "item"]``. A single
-        series needs none. Letter case and outer spaces do not matter in an id.
+        series needs none. "North" and "NORTH" are one series, unless both have a row at the same
+        time and ``aggregate`` is not set.
     time_col : str, default="ds"
-        The column of timestamps, or of whole numbers that count steps.
+        The column of dates, of periods such as "2023Q1", or of whole numbers that count steps.
     target_col : str, default="y"
         The column to forecast.
     future_features, static_features : list of str, optional
@@ -62,8 +63,9 @@ class TubeForecaster(ForecastChecks):
         No other column is used.
     holidays : str or data frame, optional
         A country such as "US", a region such as "DE-BY", or a table of ``ds`` and ``holiday``.
+        Three days on either side count too. A model keeps a country's dates for 50 years.
     missing : {"zero", "gap"}, optional
-        What a time without a row means.
+        What a time without a row means. Zeros run up to the table's last time.
     aggregate : {"sum", "mean", "first"}, optional
         How to merge rows of one series and time.
     tails : {"equal", "shortest"}
@@ -73,7 +75,8 @@ class TubeForecaster(ForecastChecks):
         "fast" grows no trees, and learns from fewer past forecasts.
     limits : "auto" or (low, high)
         The lowest and highest possible value, with ``None`` for no limit. "auto" keeps a series
-        at 0 or above if it has never been below.
+        at 0 or above if it has never been below. If most series go below 0, it must also have
+        touched 0.
     r, delta, n_jobs, random_state
         As in `TubeRegressor`.
 

@@ -17,6 +17,9 @@ class TableDecisions(TableIntervals):
         They never cross, and the 0.9 quantile is the one-sided upper bound at 90%. They stay
         within the target's limits, and are whole numbers if the target is.
 
+        If 2% of the rows or more sit at the lowest or highest value, as ratings do, no quantile
+        goes beyond it. The 0.99 quantile needs 99 calibration rows.
+
         Parameters
         ----------
         X : data frame, array, dict or list of dicts

@@ -32,6 +32,10 @@ class TableIntervals:
         This is the mean, so predictions add up to the right total. On a very skewed or
         mostly-zero target it can lie outside the interval.
 
+        A few training targets more than 10 times as far out as any other are taken for typing
+        errors and left out of the mean, unless the features explain them. "A few" is 5, or a third
+        of the square root of the row count; beyond 100 times, it is 5% of the rows.
+
         Parameters
         ----------
         X : data frame, array, dict or list of dicts
@@ -79,6 +83,10 @@ class TableIntervals:
         flag_far: bool = False,
     ) -> pd.DataFrame:
         """Return predictions and intervals together, as a pandas data frame.
+
+        A number is far outside if it passes the training range by over a quarter of that range
+        (ignoring 1% at each end), and a date if it passes the training period by more than its
+        length. Of a very large table, only a sample's range is known.
 
         Parameters
         ----------

@@ -26,6 +26,10 @@ class KernelTubeRegressor(BaseTubeRegressor):
     Both bounds are kernel expansions, fitted on the Tube loss's gradient. It has the methods and
     fitted attributes of `TubeRegressor`, which is narrower on tables with many weak features.
 
+    They start from kernel ridge fits of the target and of the size of its errors. Unlike in the
+    paper, the penalty pulls them toward that start and not toward zero. They are kept at least a
+    tenth of the usual width apart. A fit needs about 2 kB a row.
+
     Parameters
     ----------
     kernel : {"rbf", "linear", "poly"}, default="rbf"

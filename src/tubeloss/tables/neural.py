@@ -26,6 +26,10 @@ class NeuralTubeRegressor(BaseTubeRegressor):
     It trains multilayer perceptrons with the Tube loss, and has the methods and fitted
     attributes of `TubeRegressor`.
 
+    Each network holds out a seventh of the rows, and keeps the averaged weights with the best mean
+    of calibrated width and interval score there. Before each such check, the bounds are shifted and
+    stretched until the mean Tube gradient on the training rows is zero.
+
     Parameters
     ----------
     preset : {"default", "paper"}, default="default"

@@ -66,6 +66,10 @@ class TableRecalibration(TableIntervals):
         the calibration, and a lasting bias is taken out, of `predict` too. The model is not
         trained again, so it cannot learn that a feature's effect has changed.
 
+        Each batch gets up to a fifth of the calibration's weight, less under 250 rows, and earlier
+        batches count for more if they resemble it. If the target moves from batch to batch, misses
+        are spread more evenly over both sides.
+
         Parameters
         ----------
         X, y

@@ -41,7 +41,9 @@ class TubeRegressor(BaseTubeRegressor):
         Your own point model, in place of the built-in one. It is cloned and fitted on five
         folds, even if it is fitted already. A ``FrozenEstimator`` is used as it is, so the rows
         given to `fit` must be new to it. A model with ``estimator`` is stored with
-        ``joblib.dump``, not with `save`.
+        ``joblib.dump``, not with `save`. It gets ``X`` as you gave it. If it refuses that, it
+        gets numbers only: blanks are filled with the median, and each category and each kind of
+        blank gets a 0/1 column. A blank that is new at prediction is filled only if refused.
     r : float or "auto", default="auto"
         The Tube loss's shift, between 0 and 1. Under 0.5 it moves the interval down, which suits
         errors with a long upper tail. "auto" finds the narrowest interval; see `r_`.

@@ -36,7 +36,8 @@ class TextPairTubeRegressor(BaseTubeRegressor):
         A model that fastembed knows, a Hugging Face repository or a folder with
         ``onnx/model.onnx``. These need the ``text`` extra, and a named one is downloaded at first
         use. Or a function from a list of texts to an array of shape (n_texts, n_dimensions). A
-        function gives no token vectors to align, so its intervals are somewhat wider.
+        function gives no token vectors to align, so its intervals are somewhat wider, and the
+        model is saved with joblib. Other models' token vectors are mean-pooled.
     n_members : int, default=5
         The number of networks in the ensemble.
     device : str, default="auto"
