@@ -6,7 +6,7 @@ from tubeloss.cli.roles import listed_names
 from tubeloss.data.date_parts import part_numbers, unit_in_name
 from tubeloss.data.periods import in_century, last_year_for, starts_of
 from tubeloss.data.times import ISO_DATE, parse_times
-from tubeloss.files.date_columns import WHOLE_NUMBER
+from tubeloss.files.date_columns import WHOLE_NUMBER, is_named_as_time
 from tubeloss.files.numbers import matches
 from tubeloss.files.values import Reader, refuse_cells
 from tubeloss.maths.checks import first_few
@@ -70,8 +70,7 @@ def _excel_days(
         trained = reader.conventions.in_training.get("date_formats", {}).get(name)
         return None if trained and parse_times(text, trained).notna().all() else days
     are_months = days.nunique() > 2 and (days.dt.is_month_start | days.dt.is_month_end).all()
-    is_named = bool(unit_in_name(name)) or "date" in name.casefold()
-    return days if (are_months or is_named) and not reader.holds_times(name) else None
+    return days if (are_months or is_named_as_time(name)) and not reader.holds_times(name) else None
 
 
 def _time_of_day(reader: Reader, name: str) -> pd.Series:

@@ -7,6 +7,7 @@ import pandas as pd
 from tubeloss.cli.options import Layout
 from tubeloss.cli.times import time_columns
 from tubeloss.data.date_parts import unit_in_name
+from tubeloss.files.date_columns import is_named_as_time
 from tubeloss.files.dates import like_a_period
 from tubeloss.files.values import Reader
 from tubeloss.maths.checks import Mask
@@ -37,7 +38,8 @@ def column_of_times(reader: Reader, layout: Layout) -> str | None:
     for name in reader.names:
         cells = printed(reader, name).dropna()[:_EVIDENCE_ROWS]
         # Item numbers such as 2001 look like years, so digits need a name that says so.
-        is_plain = not _are_numbers(cells) or unit_in_name(name) or reader.holds_times(name)
+        is_named = is_named_as_time(name) or unit_in_name(name) == "year"
+        is_plain = is_named or not _are_numbers(cells) or reader.holds_times(name)
         if is_plain and name not in layout.ids and like_a_period(cells).mean() > 0.5:
             return name
     return None

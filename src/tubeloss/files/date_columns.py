@@ -69,8 +69,12 @@ def are_plainly_dates(name: str, sample: pd.Series) -> bool:
     clear = [f for f in forms if _is_day(f) or (is_plain(f) and units_of(f)[1:] and not is_code)]
     if clear and np.any([parse_times(sample, f).notna() for f in clear], axis=0).mean() >= MOSTLY:
         return True
-    is_named_so = bool(words & _TIME_WORDS)
+    is_named_so = is_named_as_time(name)
     return not is_code and any(_are_periods(texts, f, is_named_so) for f in forms if f not in clear)
+
+
+def is_named_as_time(name: str) -> bool:
+    return not _TIME_WORDS.isdisjoint(name_words(name))
 
 
 def _is_day(form: str) -> bool:
