@@ -22,6 +22,9 @@ _CYCLES = 8
 _MOST_CASES = 40_000
 # Log odds beyond this, under one in 10,000, count as certainty.
 _SURE = 9.3
+# Early origins teach distrust of a series' own share, which would pull the slowest items of a small
+# panel toward the others. So its slope has this many times the penalty. More harms new items.
+_HOLD_ON_OWN_SHARE = 20
 
 
 @stored("zero_chance")
@@ -75,6 +78,7 @@ def fit_zero_chance(
         np.unique((query.origins[:, None] + np.arange(query.h)).ravel()[rows])
     )
     penalty = repeats * np.r_[np.full(signs.shape[1] + 1, 4.0), np.full(len(embedding.role), 0.05)]
+    penalty[0] *= _HOLD_ON_OWN_SHARE
     slopes = _logistic(design, y, signs[:, 0], penalty)
     forest = None
     if uses_trees and min(y.sum(), (1 - y).sum()) > 50 * repeats:
@@ -155,6 +159,6 @@ def _logistic(design: Floats, y: Floats, offset: Floats, penalty: Floats) -> Flo
         while (new := cost(slopes - step)) > lowest:
             step /= 2
         slopes, gain, lowest = slopes - step, lowest - new, new
-        if gain < 0.05 * penalty[0]:
+        if gain < 0.05 * penalty[1]:
             break
     return slopes
