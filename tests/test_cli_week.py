@@ -107,7 +107,7 @@ def test_a_week_on_wide_sheets(run):
     model = TubeForecaster(3, id_col=["shop", "item"], time_col="month", target_col="units")
     expected = model.set_params(preset="fast", random_state=0, limits=(0, 60)).fit(PAST).predict()
     assert result.iloc[:, 3:].to_numpy() == pytest.approx(expected.iloc[:, 3:].to_numpy())
-    assert "lowest 0, highest 60" in run("info f.tube").out
+    assert "lowest 0 for series that were never negative, highest 60" in run("info f.tube").out
     by_period(SALES[SALES["month"] == "2023-04-01"], "%b-%y").to_csv("april.csv", index=False)
     assert "4 new values, 0 revised values, 0 new" in run("update f.tube april.csv -o f.tube").out
 
@@ -120,6 +120,20 @@ def test_limits(run):
     held = table(run(f"{command} --min {low} --max {high}")).iloc[:, 2:]
     assert held.to_numpy() == pytest.approx(free.clip(low, high).to_numpy())
     assert "below --max" in run(f"{command} --min 3 --max 2", code=2).err
+
+
+def test_max_alone_keeps_the_floor_of_what_was_never_negative(run):
+    noise = np.random.default_rng(0).normal(size=(4, 100))
+    rows = long_table(np.vstack([np.abs(noise[:3]), noise[3:] - 5]))
+    rows.to_csv("a.csv", index=False)
+    command = f"forecast a.csv --time ds --target y --id unique_id --level 0.99 {FAST}"
+    free, held = (table(run(command + more)).iloc[:, 2:] for more in ("", " --max 1"))
+    assert free.to_numpy().max() > 1
+    assert held.equals(free.clip(upper=1))
+
+    pd.DataFrame({"x": noise[0], "y": (noise[0] + noise[1]).clip(0, 3)}).to_csv("b.csv")
+    run("fit b.csv --target y --features x --preset fast --max 3 -o m.tube")
+    assert table(run("predict m.tube b.csv"))["lower"].min() == 0
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tubeloss.calibration.groups import fewest_rows
-from tubeloss.calibration.limits import resolve_limits
+from tubeloss.calibration.limits import has_auto_floor, resolve_limits
 from tubeloss.maths.checks import first_few
 from tubeloss.wording import amount, percent, shown
 
@@ -166,13 +166,15 @@ def _forecaster(model: Any) -> list[str]:
     return [
         f"Target: {model.target_col}, {counted(model.h, 'step')} ahead along {model.time_col}",
         f"Level: {percent(model.confidence_level)}",
-        *([] if model.limits == "auto" else [_limits_line(resolve_limits(model.limits, 0))]),
+        *([] if model.limits == "auto" else [_limits_line(model.limits)]),
         history_line(model),
         *([update_line(model)] if model.last_update_ else []),
         *(f"{name}: {fact}" for name, fact in facts.items() if fact),
     ]
 
 
-def _limits_line(limits: tuple[float, float]) -> str:
-    low, high = (amount(end) if np.isfinite(end) else "none" for end in limits)
+def _limits_line(limits: Any) -> str:
+    low, high = (amount(end) if np.isfinite(end) else "none" for end in resolve_limits(limits, 0))
+    if has_auto_floor(limits):
+        low += " for series that were never negative"
     return f"Limits: lowest {low}, highest {high}"

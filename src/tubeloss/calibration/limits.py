@@ -12,18 +12,24 @@ NO_LIMITS = (-np.inf, np.inf)
 
 def resolve_limits(limits: Any, lowest_target: float) -> Limits:
     """Turn the ``limits`` argument into two numbers."""
-    if isinstance(limits, str) and limits == "auto":
-        return (0.0, np.inf) if lowest_target >= 0 else NO_LIMITS
-    if limits is None:
-        return NO_LIMITS
-    if isinstance(limits, tuple | list) and len(limits) == 2:
+    ends: Any = ("auto", None) if _is_auto(limits) else (None, None) if limits is None else limits
+    if isinstance(ends, tuple | list) and len(ends) == 2:
         low, high = (
-            open_end if end is None else end
-            for end, open_end in zip(limits, NO_LIMITS, strict=True)
+            open_end if end is None else end for end, open_end in zip(ends, NO_LIMITS, strict=True)
         )
+        if _is_auto(low) and is_number(high):
+            low = 0.0 if lowest_target >= 0 and high > 0 else -np.inf
         if is_number(low) and is_number(high) and low < high:
             return float(low), float(high)
     raise ValueError(
-        f"limits must be 'auto' or (low, high) with low < high and None for no limit; "
-        f"got {limits!r}."
+        "limits must be 'auto' or (low, high) with low < high, None for no limit, and 'auto' for "
+        f"low alone; got {limits!r}."
     )
+
+
+def has_auto_floor(limits: Any) -> bool:
+    return _is_auto(limits[0] if isinstance(limits, tuple | list) else limits)
+
+
+def _is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"

@@ -42,7 +42,6 @@ def run_forecast(
         table, X_df, layout = read_first_tables(forecaster, layout, reader, future_reader)
         conventions = reader.conventions.to_remember()
     question = with_own_names(question, [*layout.ids, *forecaster.static_features])
-    keep_floor(forecaster, table)
     if layout.ids and not question.total:
         check_room(outputs.table, table.groupby(layout.ids, observed=True).ngroups * forecaster.h)
     with progress():
@@ -77,17 +76,6 @@ def with_own_names(question: Question, names: list[str]) -> Question:
         return question
     by = [find_name(name, names, "id or --static column") for name in question.total.by]
     return question._replace(total=question.total._replace(by=by))
-
-
-def keep_floor(forecaster: Any, table: pd.DataFrame) -> None:
-    """--max alone must not let forecasts go below 0, which they would not do without it."""
-    limits = forecaster.limits
-    if (
-        limits != "auto"
-        and limits[0] is None
-        and 0 <= table[forecaster.target_col].min() < limits[1]
-    ):
-        forecaster.set_params(limits=(0, limits[1]))
 
 
 def answer_with_last_rows(forecaster: Any, X_df: Any, answer: Callable[[], Any]) -> Any:

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from tubeloss import distributed
 from tubeloss.cli.cluster import parquet_of
-from tubeloss.cli.forecast import answer_with_last_rows, keep_floor
+from tubeloss.cli.forecast import answer_with_last_rows
 from tubeloss.cli.forecast_answer import Question
 from tubeloss.cli.inputs import opened
 from tubeloss.cli.options import Cluster, Layout
@@ -108,7 +108,6 @@ def _lazy_tables(
     peeked = Reader(_some_series(client, past[0], layout.ids).checked(), past[1])
     future = ahead and Reader(next(ahead[0].batches()), ahead[1])
     table, _, layout = read_first_tables(forecaster, layout, peeked, future)
-    keep_floor(forecaster, table)
     known, static = (
         [_column(name, table[name]) for name in names]
         for names in (forecaster.future_features, forecaster.static_features)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
@@ -68,9 +68,13 @@ def refuse_given(options: Mapping[str, object], message: str) -> None:
         raise typer.BadParameter(message.format(" or ".join(names)))
 
 
-def check_limits(minimum: float | None, maximum: float | None) -> None:
-    if minimum is not None and maximum is not None and minimum >= maximum:
+def as_limits(minimum: float | None, maximum: float | None) -> Any:
+    """Return the ``limits`` setting. --max alone keeps the usual floor at 0."""
+    if minimum is None:
+        return "auto" if maximum is None else ("auto", maximum)
+    if maximum is not None and minimum >= maximum:
         raise typer.BadParameter("--min must be below --max.")
+    return minimum, maximum
 
 
 def check_levels(levels: list[float] | None) -> list[float | None]:

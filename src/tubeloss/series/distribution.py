@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from tubeloss.calibration.limits import resolve_limits
+from tubeloss.calibration.limits import has_auto_floor, resolve_limits
 from tubeloss.calibration.steps import signed_scores
 from tubeloss.maths.checks import Floats, Ints, Mask
 from tubeloss.maths.loss import Tube
@@ -169,7 +169,8 @@ class Distribution(NamedTuple):
         return self.scale.values(self._error(score))
 
     def _ends(self, limits: Any) -> tuple[Any, Any]:
-        return (self.habits.floor, np.inf) if isinstance(limits, str) else resolve_limits(limits, 0)
+        low, high = resolve_limits(limits, 0)
+        return self.habits.floor if has_auto_floor(limits) else low, high
 
     def _as_usual(self, values: Floats) -> Floats:
         """Round the values of counts, and keep a series that has never varied where it is."""

@@ -76,7 +76,7 @@ class TubeForecaster(ForecastChecks):
     limits : "auto" or (low, high)
         The lowest and highest possible value, with ``None`` for no limit. "auto" keeps a series
         at 0 or above if it has never been below. If most series go below 0, it must also have
-        touched 0.
+        touched 0. "auto" may stand for ``low`` alone, as in ``("auto", 100)``.
     r, delta, n_jobs, random_state
         As in `TubeRegressor`.
 

@@ -56,7 +56,8 @@ class TubeRegressor(BaseTubeRegressor):
         and "split" above. "none" gives uncalibrated bounds, at ``confidence_level`` only.
     limits : "auto" or (low, high), default="auto"
         The lowest and highest value that the target can take, with None for no limit. "auto" is
-        a floor at 0 when no training or calibration target is negative.
+        a floor at 0 when no training or calibration target is negative, and may stand for ``low``
+        alone, as in ``("auto", 100)``.
     n_jobs : int, optional
         Threads, for every library. By default, all that the CPU quota, ``OMP_NUM_THREADS``,
         joblib and threadpoolctl allow. -1 is every core.

@@ -18,8 +18,8 @@ from tubeloss.cli.options import (
     Scheduler,
     Seed,
     Workers,
+    as_limits,
     check_level,
-    check_limits,
 )
 from tubeloss.cli.source import Reading, Source, Table, reads_tables
 
@@ -88,9 +88,7 @@ def fit(
     params: dict[str, Any] = {"confidence_level": level, "n_jobs": jobs, "random_state": seed}
     if encoder:
         params["encoder"] = str(Path(encoder).resolve()) if Path(encoder).is_dir() else encoder
-    check_limits(minimum, maximum)
-    if minimum is not None or maximum is not None:
-        params["limits"] = minimum, maximum
+    params["limits"] = as_limits(minimum, maximum)
     estimator = make_estimator("text" if text_pair else model.value, preset.value, **params)
     roles = Roles(
         target,

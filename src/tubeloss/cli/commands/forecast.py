@@ -26,8 +26,8 @@ from tubeloss.cli.options import (
     Total,
     Wide,
     Workers,
+    as_limits,
     check_levels,
-    check_limits,
     refuse_given,
 )
 from tubeloss.cli.source import Reading, Source, Table, reads_tables
@@ -126,7 +126,7 @@ def forecast(
 ) -> None:
     """Forecast one series or many, with an interval at every step."""
     sums = Total.if_asked(total, steps, over, by)
-    check_limits(minimum, maximum)
+    limits = as_limits(minimum, maximum)
     if wide and future:
         raise typer.BadParameter("--future cannot go with --wide, whose table has no features.")
     if steps and steps > horizon:
@@ -153,7 +153,7 @@ def forecast(
         preset=preset.value,
         missing=missing and missing.value,
         aggregate=aggregate and aggregate.value,
-        limits="auto" if minimum is None and maximum is None else (minimum, maximum),
+        limits=limits,
         n_jobs=jobs,
         random_state=seed,
     )
