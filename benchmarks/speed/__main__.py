@@ -120,19 +120,19 @@ def command_rows():
 
 
 def main():
-    sections = ["real", "questions", *PYTHON_CASES, "commands"]
+    # The last two run in this process, and a child's peak memory counts what its parent held.
+    sections = [*PYTHON_CASES, "commands", "real", "questions"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder that holds tabular/ and everyday/")
     parser.add_argument("--only", nargs="+", choices=sections, default=sections)
     arguments = parser.parse_args()
-    for section in arguments.only:
+    for section in sorted(arguments.only, key=sections.index):
         if section == "commands":
             columns = ["Input", "Command", "Seconds", "Peak MiB", "Peer's seconds", "Peer's MiB"]
             table = pd.DataFrame(command_rows(), columns=columns)
         elif section in PYTHON_CASES:
             table = pd.DataFrame(python_rows(PYTHON_CASES[section]))
         else:
-            # Imported late, as a child's peak memory counts what this process held.
             from benchmarks.speed.real import question_rows, table_rows
 
             table = pd.DataFrame(
