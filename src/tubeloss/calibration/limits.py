@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tubeloss.maths.checks import is_number
+from tubeloss.maths.checks import is_auto, is_number
 
 Limits = tuple[float, float]
 NO_LIMITS = (-np.inf, np.inf)
@@ -12,12 +12,14 @@ NO_LIMITS = (-np.inf, np.inf)
 
 def resolve_limits(limits: Any, lowest_target: float) -> Limits:
     """Turn the ``limits`` argument into two numbers."""
-    ends: Any = ("auto", None) if _is_auto(limits) else (None, None) if limits is None else limits
+    if limits is None:
+        return NO_LIMITS
+    ends: Any = ("auto", None) if is_auto(limits) else limits
     if isinstance(ends, tuple | list) and len(ends) == 2:
         low, high = (
             open_end if end is None else end for end, open_end in zip(ends, NO_LIMITS, strict=True)
         )
-        if _is_auto(low) and is_number(high):
+        if is_auto(low) and is_number(high):
             low = 0.0 if lowest_target >= 0 and high > 0 else -np.inf
         if is_number(low) and is_number(high) and low < high:
             return float(low), float(high)
@@ -28,8 +30,4 @@ def resolve_limits(limits: Any, lowest_target: float) -> Limits:
 
 
 def has_auto_floor(limits: Any) -> bool:
-    return _is_auto(limits[0] if isinstance(limits, tuple | list) else limits)
-
-
-def _is_auto(value: Any) -> bool:
-    return isinstance(value, str) and value == "auto"
+    return is_auto(limits[0] if isinstance(limits, tuple | list) else limits)

@@ -14,7 +14,7 @@ from tubeloss.data.columns import DAY, Column
 from tubeloss.data.date_parts import part_numbers, unit_in_name, units_of_parts
 from tubeloss.data.sample import Sample
 from tubeloss.data.schema import Schema, require_columns
-from tubeloss.maths.checks import Floats, Ints
+from tubeloss.maths.checks import Floats, Ints, is_auto
 
 TimeColumn = str | Sequence[str] | None
 
@@ -56,7 +56,7 @@ class Timeline(NamedTuple):
 
 def time_parts(frame: pd.DataFrame, time_col: TimeColumn) -> dict[str, str]:
     """Return the name of each unit's column, if ``time_col`` names several or a year's."""
-    if time_col is None or (isinstance(time_col, str) and time_col == "auto"):
+    if time_col is None or is_auto(time_col):
         return {}
     names = _names(time_col)
     if len(names) > 1:
@@ -98,7 +98,7 @@ def timelines(sample: Sample, time_col: TimeColumn, parts: dict[str, str]) -> li
     if parts:
         return [Timeline.along(Calendar.of(schema, parts, X))]
     dates = [Timeline.of(schema, c.name) for c in schema.used if c.kind == "date"]
-    if isinstance(time_col, str) and time_col == "auto":
+    if is_auto(time_col):
         found = [*dates, *map(Timeline.along, find_calendars(schema, X))]
         return sorted(found, key=lambda timeline: _unlikeliness(timeline, X))
     name = ", ".join(_names(time_col))

@@ -15,6 +15,11 @@ Side = Literal["both", "upper", "lower"]
 SIDES = get_args(Side)
 
 
+def is_auto(value: object) -> bool:
+    """Unlike a bare comparison, this is safe for arrays."""
+    return isinstance(value, str) and value == "auto"
+
+
 def is_number(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool)
 

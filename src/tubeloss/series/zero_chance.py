@@ -79,7 +79,7 @@ def fit_zero_chance(
     )
     penalty = repeats * np.r_[np.full(signs.shape[1] + 1, 4.0), np.full(len(embedding.role), 0.05)]
     penalty[0] *= _HOLD_ON_OWN_SHARE
-    slopes = _logistic(design, y, signs[:, 0], penalty)
+    slopes = _logistic(design, y, signs[:, 0], penalty, least_gain=0.2 * repeats)
     forest = None
     if uses_trees and min(y.sum(), (1 - y).sum()) > 50 * repeats:
         from tubeloss.learners.trees import boost
@@ -143,7 +143,9 @@ def _design(signs: Floats, given: Floats, embedding: Embedding) -> Floats:
     return np.column_stack([signs, np.ones(len(signs)), embedding.transform(given)])
 
 
-def _logistic(design: Floats, y: Floats, offset: Floats, penalty: Floats) -> Floats:
+def _logistic(
+    design: Floats, y: Floats, offset: Floats, penalty: Floats, least_gain: float
+) -> Floats:
     """Newton's method, with each step halved until it gains."""
 
     def cost(slopes: Floats) -> float:
@@ -159,6 +161,6 @@ def _logistic(design: Floats, y: Floats, offset: Floats, penalty: Floats) -> Flo
         while (new := cost(slopes - step)) > lowest:
             step /= 2
         slopes, gain, lowest = slopes - step, lowest - new, new
-        if gain < 0.05 * penalty[1]:
+        if gain < least_gain:
             break
     return slopes
